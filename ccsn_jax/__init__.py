@@ -1,0 +1,1 @@
+"""CCSN: a residual pyramid network with omni-dimensional dynamic convolution."""

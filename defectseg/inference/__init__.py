@@ -1,0 +1,1 @@
+"""From a saved model and photos or video to masks and measurements."""

@@ -1,0 +1,1 @@
+"""Losses, optimiser, step, loop, checkpoints and logs."""

@@ -1,0 +1,1 @@
+"""From files to training batches. Nothing here imports JAX."""
