@@ -1,0 +1,110 @@
+"""Runs a network of one fixed input shape on photos of any size."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, UInt8
+from PIL import Image
+
+from defectseg.inference.card import ModelCard
+from defectseg.inference.prediction import Prediction
+from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Resized, Tile, Tiled
+
+Forward = Callable[[UInt8[np.ndarray, "b s s 3"]], Any]
+"""Tiles to class probabilities, `Float32[b s s k]`, as anything that `np.asarray` reads."""
+
+Photo = str | os.PathLike[str] | np.ndarray | Image.Image | tuple[np.ndarray, Opaque]
+"""A file, an array, a PIL image, or an RGB array paired with the mask of its opaque pixels."""
+
+_FLIPS = ((), (0,), (1,), (0, 1))
+
+
+class _Job(NamedTuple):
+    layout: Layout
+    place: Place
+    tile: Tile
+    flip: tuple[int, ...]
+    last_of_photo: bool
+
+
+class Predictor:
+    """A trained model, ready for photos.
+
+    `forward` is only ever called with `batch_size` tiles, so it compiles once.
+    """
+
+    def __init__(self, forward: Forward, card: ModelCard, batch_size: int) -> None:
+        self.forward = forward
+        self.card = card
+        self.batch_size = batch_size
+
+    def predict(
+        self, image: Photo, *, flips: bool = False, probabilities: bool = False
+    ) -> Prediction:
+        """Segments one photo.
+
+        Args:
+            image: A file, an RGB array or a PIL image.
+            flips: Averages over the four mirror images, at four times the cost.
+            probabilities: Keeps every class's probability, at 4 bytes a pixel and class.
+        """
+        return next(self.predict_many([image], flips=flips, probabilities=probabilities))
+
+    def predict_many(
+        self, images: Iterable[Photo], *, flips: bool = False, probabilities: bool = False
+    ) -> Iterator[Prediction]:
+        """Segments photos lazily and in order. Small photos share a batch."""
+        views = _FLIPS if flips else _FLIPS[:1]
+        answers = []
+        for job, answer in self._answers(self._jobs(images, views, probabilities)):
+            answers.append(np.flip(answer, job.flip))
+            if len(answers) == len(views):
+                job.layout.add(job.place, np.mean(answers, axis=0) if flips else answer)
+                answers.clear()
+                if job.last_of_photo:
+                    yield job.layout.finish()
+
+    def _jobs(
+        self, images: Iterable[Photo], views: tuple[tuple[int, ...], ...], probabilities: bool
+    ) -> Iterator[_Job]:
+        for image in images:
+            canvas = Canvas(*_decode(image), self.card, probabilities)
+            layout: Layout = Resized(canvas) if self.card.fit == "resize" else Tiled(canvas)
+            tiles = layout.tiles()
+            following = next(tiles, None)
+            while following is not None:
+                (place, tile), following = following, next(tiles, None)
+                for flip in views:
+                    yield _Job(layout, place, tile, flip, last_of_photo=following is None)
+
+    def _answers(self, jobs: Iterator[_Job]) -> Iterator[tuple[_Job, Float32[np.ndarray, "s s k"]]]:
+        """Submits each batch before reading the one before, so that the device never waits."""
+        size = self.card.image_size
+        waiting: list[_Job] = []
+        output: Any = ()
+        while (batch := list(islice(jobs, self.batch_size))) or waiting:
+            submitted = None
+            if batch:
+                # A new array each time: the device may still be reading the last one.
+                tiles = np.zeros((self.batch_size, size, size, 3), np.uint8)
+                for slot, job in zip(tiles, batch, strict=False):
+                    slot[:] = np.flip(job.tile, job.flip)
+                submitted = self.forward(tiles)
+            yield from zip(waiting, np.asarray(output, np.float32), strict=False)
+            waiting, output = batch, submitted
+
+
+def _decode(image: Photo) -> tuple[UInt8[np.ndarray, "h w 3"], Opaque]:
+    if isinstance(image, tuple):
+        return image
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
+        return image, None
+    from input_pipeline.photos import read_photo_with_alpha, to_photo
+
+    if isinstance(image, str | os.PathLike):
+        return read_photo_with_alpha(Path(image))
+    return to_photo(image)
