@@ -1,0 +1,68 @@
+"""Class names and their colours."""
+
+import colorsys
+import re
+from collections.abc import Sequence
+
+IGNORE = 255
+"""The mask value of a pixel without a label. It counts in no loss and no score."""
+
+Colour = tuple[int, int, int]
+
+# FORTRESS Figure 2.
+CSDD_COLOURS: dict[str, Colour] = {
+    "background": (0, 0, 0),
+    "crack": (255, 0, 0),
+    "hole": (0, 0, 255),
+    "root": (0, 255, 0),
+    "deformation": (255, 255, 0),
+    "fracture": (255, 0, 255),
+    "erosion": (0, 255, 255),
+    "joints": (255, 165, 0),
+    "loose gasket": (150, 75, 0),
+}
+CSDD_CLASSES = tuple(CSDD_COLOURS)
+CSDD_IMPORTANCE = (0.0, 1.0, 1.0, 1.0, 0.1622, 0.71, 0.3518, 0.6419, 0.5419)
+
+S2DS_COLOURS: dict[str, Colour] = {
+    "background": (0, 0, 0),
+    "crack": (255, 255, 255),
+    "spalling": (255, 0, 0),
+    "corrosion": (255, 255, 0),
+    "efflorescence": (0, 255, 255),
+    "vegetation": (0, 255, 0),
+    "control point": (0, 0, 255),
+}
+S2DS_CLASSES = tuple(S2DS_COLOURS)
+
+
+def canonical(name: str) -> str:
+    """A class name without the case, spacing and underscores in which spellings differ."""
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def is_background(name: str) -> bool:
+    return canonical(name) in ("background", "bg")
+
+
+def is_ignored(name: str) -> bool:
+    return canonical(name) in ("ignore", "void")
+
+
+def colours_for(classes: Sequence[str]) -> tuple[Colour, ...]:
+    """The papers' colours for the papers' classes, and distinct ones for the rest."""
+    names = [canonical(name) for name in classes]
+    if tuple(names) == S2DS_CLASSES:
+        return tuple(S2DS_COLOURS.values())
+    known = {name: CSDD_COLOURS[name] for name in names[1:] if name in CSDD_CLASSES[1:]}
+    spare = [colour for colour in list(CSDD_COLOURS.values())[1:] if colour not in known.values()]
+    for i in range(len(names)):
+        # Steps of the golden ratio round the hue circle never come back to a used hue.
+        rgb = colorsys.hsv_to_rgb((0.75 + 0.618034 * i) % 1, 0.55, (1.0, 0.6, 0.8)[i % 3])
+        spare.append((round(255 * rgb[0]), round(255 * rgb[1]), round(255 * rgb[2])))
+    return ((0, 0, 0), *(known.pop(name, None) or spare.pop(0) for name in names[1:]))
+
+
+def importance_for(classes: Sequence[str]) -> tuple[float, ...] | None:
+    """CSDD's importance weights, for CSDD's classes."""
+    return CSDD_IMPORTANCE if tuple(map(canonical, classes)) == CSDD_CLASSES else None
