@@ -43,11 +43,11 @@ class _Scene:
     def __init__(self, rng: np.random.Generator, size: int) -> None:
         self.rng, self.size = rng, size
         self.unit = max(1.0, size / 128)
-        texture = 0.035 * self.noise(5) + 0.03 * self.noise(16) + 0.035 * self.noise(size // 3)
+        texture = 0.035 * self.noise(5) + 0.03 * self.noise(16) + 0.04 * self.noise(size // 3)
         # Pores and light grains of aggregate, so that not every speck is a defect.
         specks = np.zeros((size, size), np.float32)
         rows, columns = rng.integers(size, size=(2, size * size // 150))
-        specks[rows, columns] = rng.uniform(-0.9, 0.6, len(rows))
+        specks[rows, columns] = rng.uniform(-1.3, 0.8, len(rows))
         texture += cv2.GaussianBlur(specks, (0, 0), 0.7)
         tone = rng.uniform(125, 185) * (1 + rng.uniform(-0.02, 0.05) * np.array([1, 0.2, -1]))
         self.canvas: Canvas = (1 + texture)[..., None] * tone.astype(np.float32)
@@ -64,11 +64,11 @@ class _Scene:
         return shade[..., None] * np.array(colour, np.float32)
 
     def blob(self, smallest: float, largest: float, ragged: float) -> Shape:
-        rng, angles = self.rng, np.linspace(0, 2 * np.pi, 72, endpoint=False)
-        orders = np.arange(2, 10)[:, None]
-        waves = rng.normal(size=(8, 1)) * np.cos(orders * angles + rng.uniform(0, 7, (8, 1)))
+        rng, angles = self.rng, np.linspace(0, 2 * np.pi, 120, endpoint=False)
+        orders = np.arange(2, 26)[:, None]
+        waves = rng.normal(size=(24, 1)) * np.cos(orders * angles + rng.uniform(0, 7, (24, 1)))
         radius = self.size * rng.uniform(smallest, largest)
-        radius = radius * np.exp(ragged * (waves / orders).sum(0))
+        radius = radius * np.exp(ragged * (2 * waves / orders**1.6).sum(0))
         outline = radius[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
         outline += rng.uniform(0.12, 0.88, 2) * self.size
         return cv2.fillPoly(self.blank(), [outline.round().astype(np.int32)], 1)
@@ -122,13 +122,13 @@ Drawn = tuple[Shape, Canvas, float]
 
 
 def _stain(scene: _Scene) -> Drawn:
-    rust = np.array([0.92, 0.72, 0.5], np.float32) * scene.rng.uniform(0.85, 1.05)
-    look = scene.canvas * rust * (1 + 0.06 * scene.noise(10))[..., None]
+    rust = np.array([0.86, 0.72, 0.56], np.float32) * scene.rng.uniform(0.85, 1.05)
+    look = scene.canvas * rust * (1 + 0.05 * scene.noise(10) + 0.04 * scene.noise(30))[..., None]
     return scene.blob(0.1, 0.22, 0.35), look, 1.3 * scene.unit
 
 
 def _erosion(scene: _Scene) -> Drawn:
-    return scene.blob(0.12, 0.22, 0.4), scene.paint((176, 160, 134), 0.24), scene.unit
+    return scene.blob(0.12, 0.22, 0.4), scene.paint((170, 158, 138), 0.17), scene.unit
 
 
 def _deformation(scene: _Scene) -> Drawn:
@@ -144,7 +144,7 @@ def _joints(scene: _Scene) -> Drawn:
 
 def _fracture(scene: _Scene) -> Drawn:
     shape = scene.branches(scene.rng.uniform(7, 10), jag=0.6, bend=0.08, forks=1, length=0.9)
-    return shape, scene.paint((74, 46, 34), 0.25), 0.6
+    return shape, scene.paint((72, 42, 38), 0.25), 0.6
 
 
 def _crack(scene: _Scene) -> Drawn:
@@ -170,7 +170,7 @@ def _loose_gasket(scene: _Scene) -> Drawn:
 def _root(scene: _Scene) -> Drawn:
     rng = scene.rng
     shape = scene.branches(rng.uniform(4, 6), 0.08, 0.16, int(rng.integers(3, 6)), 0.7)
-    return shape, scene.paint((92, 96, 44), 0.1) * (1 + 0.35 * scene.relief(shape, 1)), 0.6
+    return shape, scene.paint((88, 76, 42), 0.12) * (1 + 0.35 * scene.relief(shape, 1)), 0.6
 
 
 # In painting order: what lies in the surface first, what lies on it last.
