@@ -1,0 +1,1 @@
+"""The networks that both papers are compared with."""

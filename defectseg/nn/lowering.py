@@ -1,0 +1,56 @@
+"""Chooses between XLA's stock form of an operation and a faster one for CPUs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import jax
+from jaxtyping import Array
+
+# A user context is part of jit's cache key, so a traced function never outlives the choice.
+_stock_only = jax.make_user_context(False)
+
+T = TypeVar("T")
+Operation = Callable[[Array, Array], Array]
+Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+@contextlib.contextmanager
+def stock_lowering() -> Iterator[None]:
+    """Functions traced in here use XLA's own convolutions on every platform."""
+    with _stock_only(True):
+        yield
+
+
+def by_platform(*args: Array, stock: Callable[..., T], cpu: Callable[..., T]) -> T:
+    """Calls `cpu` where the computation is compiled for a CPU, and `stock` elsewhere."""
+    if _stock_only.value:
+        return stock(*args)
+    return jax.lax.platform_dependent(*args, cpu=cpu, default=stock)
+
+
+def convolve(
+    x: Array, kernel: Array, *, stock: Operation, cpu: Operation, cpu_gradients: Gradients
+) -> Array:
+    """A convolution with its own forward and backward pass on CPUs.
+
+    `cpu_gradients(x, kernel, cotangent)` gives the gradients of both operands. The choice of
+    platform sits inside the custom derivative, since differentiating through it would keep the
+    residuals of both branches.
+    """
+    kernel = kernel.astype(x.dtype)
+    if _stock_only.value:
+        return stock(x, kernel)
+
+    def forward(x: Array, kernel: Array) -> Array:
+        return by_platform(x, kernel, stock=stock, cpu=cpu)
+
+    def stock_gradients(x: Array, kernel: Array, cotangent: Array) -> tuple[Array, Array]:
+        return jax.vjp(stock, x, kernel)[1](cotangent)
+
+    operation = jax.custom_vjp(forward)
+    operation.defvjp(
+        lambda x, kernel: (forward(x, kernel), (x, kernel)),
+        lambda operands, g: by_platform(*operands, g, stock=stock_gradients, cpu=cpu_gradients),
+    )
+    return operation(x, kernel)

@@ -1,0 +1,81 @@
+"""Batch normalisation, with a backward pass that reads each activation twice and keeps one."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from defectseg.nn import cpu
+from defectseg.nn.lowering import by_platform
+
+Map = Float[Array, "b h w c"]
+Vector = Float[Array, " c"]
+EPSILON = 1e-5
+
+
+def channel_sums(*terms: Map) -> list[Vector]:
+    """Each term summed over batch and space, in float32."""
+    return by_platform(
+        *terms,
+        stock=lambda *terms: [term.sum((0, 1, 2), dtype=jnp.float32) for term in terms],
+        cpu=cpu.channel_sums,
+    )
+
+
+def normalise(x: Map, mean: Vector, var: Vector, scale: Vector, bias: Vector, relu: bool) -> Map:
+    y = (x - mean) * (scale * jax.lax.rsqrt(var + EPSILON)) + bias
+    return (jax.nn.relu(y) if relu else y).astype(x.dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def batch_norm(x: Map, scale: Vector, bias: Vector, relu: bool) -> tuple[Map, Vector, Vector]:
+    """Normalises by the batch's own mean and variance, and returns those too, as constants."""
+    wide = x.astype(jnp.float32)
+    mean = wide.mean((0, 1, 2))
+    var = jnp.square(wide - mean).mean((0, 1, 2))
+    return normalise(x, mean, var, scale, bias, relu), mean, var
+
+
+def _forward(x: Map, scale: Vector, bias: Vector, relu: bool) -> tuple[tuple, tuple]:
+    y, mean, var = batch_norm(x, scale, bias, relu)
+    return (y, mean, var), (x, mean, var, scale, bias)
+
+
+def _backward(relu: bool, saved: tuple, cotangents: tuple) -> tuple[Map, Vector, Vector]:
+    x, mean, var, scale, bias = saved
+    count = math.prod(x.shape[:3])
+    inverse_std = jax.lax.rsqrt(var + EPSILON)
+    g = cotangents[0].astype(jnp.float32)
+    if relu:
+        g = jnp.where((x - mean) * (scale * inverse_std) + bias > 0, g, 0)
+    g_bias, g_centred = channel_sums(g, g * (x - mean))
+    g_x = g - g_bias / count - (x - mean) * (g_centred * inverse_std**2 / count)
+    return (g_x * (scale * inverse_std)).astype(x.dtype), g_centred * inverse_std, g_bias
+
+
+batch_norm.defvjp(_forward, _backward)
+
+
+class BatchNorm(nnx.Module):
+    """PyTorch's BatchNorm2d with its default momentum, optionally followed by a ReLU."""
+
+    def __init__(self, channels: int, *, relu: bool = False) -> None:
+        self.scale = nnx.Param(jnp.ones(channels))
+        self.bias = nnx.Param(jnp.zeros(channels))
+        self.mean = nnx.BatchStat(jnp.zeros(channels))
+        self.var = nnx.BatchStat(jnp.ones(channels))
+        self.relu = relu
+        self.use_running_average = False  # Set by `Module.train()` and `Module.eval()`.
+
+    def __call__(self, x: Map) -> Map:
+        scale, bias = self.scale[...], self.bias[...]
+        if self.use_running_average:
+            return normalise(x, self.mean[...], self.var[...], scale, bias, self.relu)
+        y, mean, var = batch_norm(x, scale, bias, self.relu)
+        count = math.prod(x.shape[:3])
+        self.mean[...] = 0.9 * self.mean[...] + 0.1 * mean
+        self.var[...] = 0.9 * self.var[...] + 0.1 * var * (count / max(count - 1, 1))
+        return y

@@ -1,0 +1,83 @@
+"""Models by name. A saved model holds only a name from here, never code."""
+
+import abc
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from input_pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from flax import nnx
+
+
+@dataclass(frozen=True)
+class PaperFigure:
+    """A model's cost as a paper prints it."""
+
+    source: str
+    image_size: int
+    parameters_m: float
+    macs_g: float
+
+
+@dataclass
+class ModelConfig(abc.ABC):
+    """The settings of one architecture. Subclasses are dataclasses with JSON-able fields."""
+
+    name: ClassVar[str]
+    paper_figures: ClassVar[tuple[PaperFigure, ...]] = ()
+
+    @abc.abstractmethod
+    def build(self, *, num_classes: int, image_size: int, rngs: "nnx.Rngs") -> "nnx.Module":
+        """A new model (see `defectseg.nn.contract`). It runs under jit, so it does no I/O."""
+
+    def load_pretrained(self, model: "nnx.Module") -> None:  # noqa: B027
+        """Replaces initial weights in place. Called when a run starts, and at no other time."""
+
+    def min_batch_size(self) -> int:
+        """The smallest batch on which the model trains properly."""
+        return 1
+
+    def describe(self, image_size: int) -> dict[str, object]:
+        """Facts about the network at this training size, for `summary`."""
+        return {}
+
+
+C = TypeVar("C", bound=type[ModelConfig])
+
+# Imported on demand: these packages depend on this one.
+_BUILT_IN = ("fortress_jax.config", "ccsn_jax.config", "defectseg.baselines.config")
+_models: dict[str, type[ModelConfig]] = {}
+
+
+def register_model(name: str) -> Callable[[C], C]:
+    """A class decorator that makes a `ModelConfig` available to every command under `name`."""
+
+    def register(config: C) -> C:
+        known = _models.get(name)
+        # The same class may come again: a notebook cell or a recipe file that is run twice.
+        if known is not None and known.__qualname__ != config.__qualname__:
+            raise UserError(f"The model name {name!r} is taken by {known.__qualname__}.")
+        config.name = name
+        _models[name] = config
+        return config
+
+    return register
+
+
+def model_names() -> list[str]:
+    for module in _BUILT_IN:
+        importlib.import_module(module)
+    return sorted(_models)
+
+
+def model_config(name: str) -> type[ModelConfig]:
+    names = model_names()
+    if name not in names:
+        raise UserError(
+            f"There is no model named {name!r}. Choose one of {', '.join(names)}; for your own "
+            "model, pass the file that registers it as --models=FILE."
+        )
+    return _models[name]

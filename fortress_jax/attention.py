@@ -1,0 +1,63 @@
+"""Attention on the skip connections (FORTRESS Eq. 4, 5, 8 and 24)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from defectseg.nn.layers import Conv, SeparableConv
+from fortress_jax.config import FortressConfig
+from fortress_jax.tikan import tikan_site
+
+Map = Float[Array, "b h w c"]
+
+
+class ChannelAttention(nnx.Module):
+    """Eq. 4."""
+
+    def __init__(self, channels: int, reduction: int, *, rngs: nnx.Rngs) -> None:
+        hidden = max(channels // reduction, 1)
+        self.squeeze = Conv(channels, hidden, bias=False, rngs=rngs)
+        self.excite = Conv(hidden, channels, bias=False, rngs=rngs)
+
+    def __call__(self, x: Map) -> Map:
+        pooled = jnp.stack([x.mean((1, 2)), x.max((1, 2))], axis=1)[:, None]
+        logits = self.excite(jax.nn.relu(self.squeeze(pooled))).sum(2, keepdims=True)
+        return jax.nn.sigmoid(logits) * x
+
+
+class SpatialAttention(nnx.Module):
+    """Eq. 5 and 22-23. Mean and max are over channels, where Eq. 20-21 name the other axes."""
+
+    def __init__(self, size: int, *, rngs: nnx.Rngs) -> None:
+        self.conv = SeparableConv(2, 1, size, rngs=rngs)
+
+    def __call__(self, x: Map) -> Map:
+        return jax.nn.sigmoid(self.conv(jnp.stack([x.mean(-1), x.max(-1)], axis=-1))) * x
+
+
+class AttentionFusion(nnx.Module):
+    """Eq. 24: a 1x1 convolution over its branches, side by side."""
+
+    def __init__(self, channels: int, branches: list[nnx.Module], *, rngs: nnx.Rngs) -> None:
+        self.branches = nnx.List(branches)
+        self.fuse = Conv(len(branches) * channels, channels, rngs=rngs)
+
+    def __call__(self, x: Map) -> Map:
+        return self.fuse(jnp.concatenate([branch(x) for branch in self.branches], axis=-1))
+
+
+def skip_attention(config: FortressConfig, level: int, side: int, *, rngs: nnx.Rngs) -> nnx.Module:
+    """What the skip from `level` (0 is full size) passes through."""
+    channels, mode, kernels = config.widths[level], config.attention.mode, config.attention.kernels
+    depth = len(config.widths) - 2 - level
+    parts: list = []
+    if mode in ("fusion", "sequential", "channel"):
+        parts.append(ChannelAttention(channels, config.attention.reduction, rngs=rngs))
+    if mode in ("fusion", "sequential", "spatial"):
+        parts.append(SpatialAttention(kernels[min(depth, len(kernels) - 1)], rngs=rngs))
+    if mode != "fusion":
+        return nnx.Sequential(*parts)  # Eq. 8, or a part of it.
+    if site := tikan_site(channels, side, config.tikan, rngs=rngs):
+        parts.append(site)
+    return AttentionFusion(channels, parts, rngs=rngs)

@@ -1,0 +1,70 @@
+"""The FORTRESS network (Section IV). Level 0 is full size; the paper counts from 1."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from defectseg.nn.contract import Outputs, at_any_size
+from defectseg.nn.layers import ConvTranspose
+from defectseg.nn.resampling import max_pool, upsample
+from fortress_jax.attention import skip_attention
+from fortress_jax.blocks import KANDoubleConv, auxiliary_head, final_head
+from fortress_jax.config import FortressConfig
+
+
+class DecoderLevel(nnx.Module):
+    """Eq. 8: the attended skip beside the enlarged level below, through a KANDoubleConv."""
+
+    def __init__(self, config: FortressConfig, level: int, side: int, *, rngs: nnx.Rngs) -> None:
+        width = config.widths[level]
+        self.attention = skip_attention(config, level, side, rngs=rngs)
+        self.up = ConvTranspose(config.widths[level + 1], width, rngs=rngs)
+        self.block = KANDoubleConv(2 * width, width, side, config, rngs=rngs)
+
+    def __call__(
+        self, skip: Float[Array, "b h w c"], below: Float[Array, "b h//2 w//2 c_below"]
+    ) -> Float[Array, "b h w c"]:
+        return self.block(jnp.concatenate([self.attention(skip), self.up(below)], axis=-1))
+
+
+class Fortress(nnx.Module):
+    """`image_size` is the training size. It fixes the TiKAN sites; any size can then be run."""
+
+    def __init__(
+        self, config: FortressConfig, *, num_classes: int, image_size: int, rngs: nnx.Rngs
+    ) -> None:
+        widths, sides = config.widths, config.sides(image_size)
+        self.size_multiple = config.size_multiple
+        self.head_sum = config.head_sum
+        self.encoder = nnx.List(
+            KANDoubleConv(c_in, c_out, side, config, residual=config.residual, rngs=rngs)
+            for c_in, c_out, side in zip((3, *widths[:-1]), widths, sides, strict=True)
+        )
+        self.decoder = nnx.List(
+            DecoderLevel(config, level, side, rngs=rngs) for level, side in enumerate(sides[:-1])
+        )
+        self.head = final_head(widths[0], num_classes, config.separable, rngs=rngs)
+        self.auxiliary_heads = nnx.List(
+            auxiliary_head(width, num_classes, config.separable, rngs=rngs)
+            for width in widths[1 : 1 + config.head_count]
+        )
+
+    def __call__(self, images: Float[Array, "b h w 3"]) -> Outputs:
+        return at_any_size(self._network, images, self.size_multiple)
+
+    def _network(self, x: Float[Array, "b h w 3"]) -> Outputs:
+        encoded = []  # E_j of Eq. 14
+        for level, block in enumerate(self.encoder):
+            x = block(max_pool(x) if level else x)
+            encoded.append(x)
+
+        decoded: list[Array] = []  # R_d of Eq. 8
+        for level in reversed(range(len(self.decoder))):
+            x = self.decoder[level](encoded[level], x)
+            decoded.insert(0, x)
+
+        logits = self.head(decoded[0])
+        auxiliary = tuple(head(decoded[d + 1]) for d, head in enumerate(self.auxiliary_heads))
+        for d, beta in enumerate(self.head_sum):  # Eq. 9
+            logits += beta * upsample(auxiliary[d], 2 ** (d + 1))
+        return Outputs(logits, auxiliary)
