@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from PIL import Image
 from defectseg.inference.card import ModelCard
 from defectseg.inference.prediction import Prediction
 from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Resized, Tile, Tiled
+from input_pipeline.photos import read_photo_with_alpha, to_photo
 
 Forward = Callable[[UInt8[np.ndarray, "b s s 3"]], Any]
 """Tiles to class probabilities, `Float32[b s s k]`, as anything that `np.asarray` reads."""
@@ -20,7 +20,9 @@ Forward = Callable[[UInt8[np.ndarray, "b s s 3"]], Any]
 Photo = str | os.PathLike[str] | np.ndarray | Image.Image | tuple[np.ndarray, Opaque]
 """A file, an array, a PIL image, or an RGB array paired with the mask of its opaque pixels."""
 
-_FLIPS = ((), (0,), (1,), (0, 1))
+_FLIPS = ((0, 1), (0,), (1,), ())
+# A resized photo is one tile however large, so a full batch of them might not fit in memory.
+_BATCH_PHOTO_PIXELS = 50_000_000
 
 
 class _Job(NamedTuple):
@@ -58,7 +60,7 @@ class Predictor:
         self, images: Iterable[Photo], *, flips: bool = False, probabilities: bool = False
     ) -> Iterator[Prediction]:
         """Segments photos lazily and in order. Small photos share a batch."""
-        views = _FLIPS if flips else _FLIPS[:1]
+        views = _FLIPS if flips else _FLIPS[-1:]
         answers = []
         for job, answer in self._answers(self._jobs(images, views, probabilities)):
             answers.append(np.flip(answer, job.flip))
@@ -86,7 +88,7 @@ class Predictor:
         size = self.card.image_size
         waiting: list[_Job] = []
         output: Any = ()
-        while (batch := list(islice(jobs, self.batch_size))) or waiting:
+        while (batch := self._take_batch(jobs)) or waiting:
             submitted = None
             if batch:
                 # A new array each time: the device may still be reading the last one.
@@ -97,14 +99,20 @@ class Predictor:
             yield from zip(waiting, np.asarray(output, np.float32), strict=False)
             waiting, output = batch, submitted
 
+    def _take_batch(self, jobs: Iterator[_Job]) -> list[_Job]:
+        batch, pixels = [], 0
+        for job in jobs:
+            batch.append(job)
+            if job.last_of_photo and not job.flip:
+                pixels += job.layout.canvas.prediction.mask.size
+            if len(batch) == self.batch_size or pixels > _BATCH_PHOTO_PIXELS:
+                break
+        return batch
+
 
 def _decode(image: Photo) -> tuple[UInt8[np.ndarray, "h w 3"], Opaque]:
     if isinstance(image, tuple):
         return image
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,):
-        return image, None
-    from input_pipeline.photos import read_photo_with_alpha, to_photo
-
     if isinstance(image, str | os.PathLike):
         return read_photo_with_alpha(Path(image))
     return to_photo(image)

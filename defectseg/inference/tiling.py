@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float32, UInt8
 from defectseg.inference.card import ModelCard
 from defectseg.inference.prediction import Prediction
 from input_pipeline.errors import UserError
+from input_pipeline.resize import resize_photo
 
 Place = tuple[int, int]
 Tile = UInt8[np.ndarray, "s s 3"]
@@ -29,6 +30,12 @@ def tile_starts(length: int, size: int) -> list[int]:
     spare = max(length - size, 0)
     steps = math.ceil(spare / max(1, math.floor(size * (1 - OVERLAP))))
     return [spare * step // max(steps, 1) for step in range(steps + 1)]
+
+
+def count_tiles(height: int, width: int, card: ModelCard) -> int:
+    if card.fit == "resize":
+        return 1
+    return len(tile_starts(height, card.image_size)) * len(tile_starts(width, card.image_size))
 
 
 def blend_weights(starts: list[int], size: int) -> Float32[np.ndarray, "n s"]:
@@ -85,6 +92,8 @@ class Canvas:
 
 class Layout(Protocol):
     """One photo's way to the model and back."""
+
+    canvas: Canvas
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
         """At least one tile."""
@@ -154,8 +163,6 @@ class Resized:
         self.size = canvas.prediction.card.image_size
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        from input_pipeline.resize import resize_photo
-
         image = self.canvas.prediction.image
         if self.canvas.opaque is not None:
             image = _fill_transparent(image, self.canvas.opaque)

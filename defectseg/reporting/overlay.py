@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import UInt8
 
+from input_pipeline.classes import IGNORE
+
 Colours = Sequence[Sequence[int]]
 
-UNLABELLED = 255
 OPACITY = 0.6
 # Rows drawn at a time, so that a large photo needs no large temporary arrays.
 _BAND = 512
@@ -28,7 +29,7 @@ def overlay(
         band, labels = picture[top : top + _BAND], mask[top : top + _BAND]
         y, x = np.divmod(np.flatnonzero(labels), labels.shape[1])
         classes = labels[y, x]
-        unlabelled = classes == UNLABELLED
+        unlabelled = classes == IGNORE
         tint = palette[np.where(unlabelled, 0, classes)]
         tint[unlabelled] = 255 * ((top + y + x)[unlabelled, None] // 4 % 2)
         band[y, x] = np.rint((1 - OPACITY) * band[y, x] + OPACITY * tint)

@@ -1,0 +1,112 @@
+"""Reads and writes video one frame at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer, OutputContainer
+from jaxtyping import UInt8
+
+from input_pipeline.errors import UserError
+
+_TICK = Fraction(1, 90_000)
+_BT601 = 6
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int
+    """Counted from 0."""
+    time: float
+    """Seconds since the first frame."""
+    image: UInt8[np.ndarray, "h w 3"]
+
+
+class VideoReader:
+    """Frames as a player shows them: upright, and with square pixels."""
+
+    def __init__(self, container: InputContainer, path: Path) -> None:
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream):
+            raise UserError(f"{path} holds no video. Remove it.")
+        self.container, self.stream, self.path = container, stream, path
+        self.rate: Fraction = stream.average_rate or stream.guessed_rate or Fraction(25)
+        self.duration = 0.0
+        """Of the frames read so far."""
+
+    def frames(self, step: int = 1) -> Iterator[Frame]:
+        size: tuple[int, int] | None = None
+        origin, time, period = 0.0, 0.0, float(1 / self.rate)
+        for number, frame in enumerate(self._decode()):
+            if size is None:
+                size = round(frame.width * (self.stream.sample_aspect_ratio or 1)), frame.height
+                origin, turns = frame.time or 0.0, round(frame.rotation / 90)
+            elif frame.time is not None and frame.time - origin > time + 2 * _TICK:
+                time = frame.time - origin
+            else:  # A raw stream has no timestamps, and those of joined recordings start again.
+                time += period
+            self.duration = time + period
+            if number % step == 0:
+                image = frame.to_ndarray(width=size[0], height=size[1], format="rgb24")
+                yield Frame(number, time, np.ascontiguousarray(np.rot90(image, turns), np.uint8))
+        if size is None:
+            raise UserError(f"{self.path} has no frames. Replace or remove it.")
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        with _blaming(self.path):
+            for packet in self.container.demux(self.stream):
+                if packet.is_corrupt:
+                    raise UserError(f"{self.path} is damaged or cut short. Replace or remove it.")
+                yield from self.stream.decode(packet)
+
+
+@contextmanager
+def read_video(path: Path) -> Iterator[VideoReader]:
+    with _blaming(path):
+        # Absolute, or FFmpeg would take what precedes a colon in the name for a protocol.
+        container = av.open(str(path.absolute()), metadata_errors="replace")
+    with container:
+        yield VideoReader(container, path)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise UserError(
+            f"{path} cannot be read ({error.strerror}). Replace or remove it."
+        ) from None
+
+
+class VideoWriter:
+    """H.264 in 4:2:0, which every browser plays."""
+
+    def __init__(self, container: OutputContainer, rate: Fraction) -> None:
+        self.container = container
+        self.stream = container.add_stream("libx264", rate.limit_denominator(1001))
+        self.stream.options = {"preset": "veryfast", "crf": "21"}
+        self.stream.pix_fmt = "yuv420p"
+        self.stream.codec_context.time_base = _TICK
+        self.stream.codec_context.colorspace = _BT601
+
+    def write(self, image: UInt8[np.ndarray, "h w 3"], time: float) -> None:
+        # 4:2:0 needs even sides.
+        image = np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], mode="edge")
+        if not self.stream.codec_context.is_open:
+            self.stream.height, self.stream.width = image.shape[:2]
+        frame = av.VideoFrame.from_ndarray(image, format="rgb24")
+        frame.pts, frame.time_base = round(time / _TICK), _TICK
+        self.container.mux(self.stream.encode(frame))
+
+
+@contextmanager
+def write_video(path: Path, rate: Fraction) -> Iterator[VideoWriter]:
+    with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
+        writer = VideoWriter(container, rate)
+        yield writer
+        container.mux(writer.stream.encode(None))

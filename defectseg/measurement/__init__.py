@@ -1,0 +1,1 @@
+"""From a mask to the size of each defect in it."""
