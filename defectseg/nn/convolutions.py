@@ -3,26 +3,26 @@
 They compute in the input's dtype, whatever the kernel's.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from defectseg.nn import cpu
+from defectseg.nn import cpu, cpu_dense, unfolding
 from defectseg.nn.lowering import convolve
-
-_LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
     # Symmetric padding: XLA's "SAME" puts the odd pixel at the end when the stride is 2.
-    margin = dilation * (len(kernel) - 1) // 2
+    margin = dilation * ((len(kernel) - 1) // 2)
     return jax.lax.conv_general_dilated(
         x,
         kernel.astype(x.dtype),
         window_strides=(stride, stride),
         padding=[(margin, margin)] * 2,
         rhs_dilation=(dilation, dilation),
-        dimension_numbers=_LAYOUT,
+        dimension_numbers=cpu_dense.LAYOUT,
         feature_group_count=groups,
     )
 
@@ -30,9 +30,38 @@ def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: 
 def conv(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c d"], stride: int = 1, dilation: int = 1
 ) -> Float[Array, "b h_out w_out d"]:
-    if len(kernel) == 1:
+    """A convolution with a kernel of odd size. The output is `ceil(size / stride)` a side."""
+    size = len(kernel)
+    if size == 1:
         return pointwise(x[:, ::stride, ::stride], kernel[0, 0])
-    return _stock(x, kernel, stride, dilation)
+    stock = functools.partial(_stock, stride=stride, dilation=dilation)
+
+    def unstrided_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
+        g_kernel = cpu_dense.kernel_gradient(x, g, unfolding.centred(size, dilation))
+        return stock(g, kernel[::-1, ::-1].mT), g_kernel
+
+    def halving_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
+        g_x = cpu_dense.transposed(g, kernel.mT)[:, : x.shape[1], : x.shape[2]]
+        return g_x, cpu_dense.strided_kernel_gradient(x, g, size)
+
+    if stride == 1:
+        return convolve(x, kernel, stock=stock, cpu=stock, cpu_gradients=unstrided_gradients)
+    if (stride, dilation) == (2, 1):
+        return convolve(x, kernel, stock=stock, cpu=stock, cpu_gradients=halving_gradients)
+    return stock(x, kernel)
+
+
+def per_sample_conv(
+    x: Float[Array, "b h w c"], kernels: Float[Array, "b k k c d"]
+) -> Float[Array, "b h w d"]:
+    """Each image convolved with its own kernel, of odd size."""
+    return convolve(
+        x,
+        kernels,
+        stock=unfolding.per_sample,
+        cpu=unfolding.per_sample,
+        cpu_gradients=cpu_dense.per_sample_gradients,
+    )
 
 
 def pointwise(x: Float[Array, "b h w c"], kernel: Float[Array, "c d"]) -> Float[Array, "b h w d"]:
@@ -64,17 +93,23 @@ def conv_transpose(
 
     `kernel[i, j]` is what an input pixel adds to the output at offset (i, j), as in PyTorch.
     """
-    b, h, w, c = x.shape
     size = len(kernel)
     if size == 2:
         # The four taps never overlap, so this is a 1x1 convolution and a shuffle.
-        y = pointwise(x, jnp.moveaxis(kernel, 2, 0).reshape(c, -1))
-        return y.reshape(b, h, w, 2, -1).swapaxes(2, 3).reshape(b, 2 * h, 2 * w, -1)
-    return jax.lax.conv_general_dilated(
-        x,
-        kernel[::-1, ::-1].astype(x.dtype),
-        window_strides=(1, 1),
-        padding=[(size // 2, size // 2)] * 2,
-        lhs_dilation=(2, 2),
-        dimension_numbers=_LAYOUT,
-    )
+        taps = jnp.moveaxis(kernel, 2, 0).reshape(x.shape[-1], -1)
+        return cpu_dense.from_blocks(pointwise(x, taps))
+
+    def stock(x: Array, kernel: Array) -> Array:
+        return jax.lax.conv_general_dilated(
+            x,
+            kernel[::-1, ::-1],
+            window_strides=(1, 1),
+            padding=[(size // 2, size // 2)] * 2,
+            lhs_dilation=(2, 2),
+            dimension_numbers=cpu_dense.LAYOUT,
+        )
+
+    def gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
+        return _stock(g, kernel.mT, stride=2), cpu_dense.strided_kernel_gradient(g, x, size).mT
+
+    return convolve(x, kernel, stock=stock, cpu=cpu_dense.transposed, cpu_gradients=gradients)

@@ -1,0 +1,109 @@
+"""Omni-dimensional dynamic convolution (CCSN Eq. 2 and Figure 2; Li et al. 2022)."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from ccsn_jax.config import ODConvConfig
+from defectseg.nn.convolutions import per_sample_conv
+from defectseg.nn.normalisation import BatchNorm
+from input_pipeline.errors import UserError
+
+_MIN_HIDDEN = 16
+
+
+class Attentions(NamedTuple):
+    """Eq. 2's alphas, for each image. As in Li et al.'s code, kernels share the first three."""
+
+    spatial: Float[Array, "b k k"]
+    channel: Float[Array, "b c_in"]
+    filter: Float[Array, "b c_out"]
+    kernel: Float[Array, "b n"]
+
+
+def odconv(
+    x: Float[Array, "b h w c_in"], weights: Float[Array, "n k k c_in c_out"], alpha: Attentions
+) -> Float[Array, "b h w c_out"]:
+    """Eq. 2."""
+    mixed = weights if len(weights) == 1 else jnp.tensordot(alpha.kernel, weights, axes=1)
+    kernels = (
+        mixed
+        * alpha.spatial[:, :, :, None, None]
+        * alpha.channel[:, None, None, :, None]
+        * alpha.filter[:, None, None, None, :]
+    )
+    return per_sample_conv(x, kernels)
+
+
+def _he_normal(rngs: nnx.Rngs, shape: tuple[int, ...], fan_out: int) -> nnx.Param:
+    return nnx.Param(jax.random.normal(rngs.params(), shape) * math.sqrt(2 / fan_out))
+
+
+class Attention(nnx.Module):
+    """pi(x): pooling, a narrow layer, and a head for each attention. It computes in float32."""
+
+    def __init__(
+        self, c_in: int, c_out: int, size: int, config: ODConvConfig, *, rngs: nnx.Rngs
+    ) -> None:
+        hidden = max(c_in // config.reduction, _MIN_HIDDEN)
+        # The softmax over one kernel is always 1, and an attention to one position only scales
+        # the whole kernel, so those heads have no outputs.
+        widths = [
+            size * size if size > 1 else 0,
+            c_in,
+            c_out,
+            config.kernels * (config.kernels > 1),
+        ]
+        self.size = size
+        self.splits = tuple(sum(widths[:n]) for n in (1, 2, 3))
+        self.squeeze = _he_normal(rngs, (c_in, hidden), hidden)
+        self.norm = BatchNorm(hidden, relu=True)
+        # The heads sit side by side in one matrix, each initialised as a layer of its own.
+        std = jnp.array([math.sqrt(2 / width) for width in widths for _ in range(width)])
+        self.heads = nnx.Param(jax.random.normal(rngs.params(), (hidden, len(std))) * std)
+        self.bias = nnx.Param(jnp.zeros(len(std)))
+        self.anneal_steps, self.initial_temperature = (
+            config.anneal_steps,
+            config.initial_temperature,
+        )
+        self.steps = nnx.BatchStat(jnp.float32(0)) if config.anneal_steps else None
+
+    def __call__(self, x: Float[Array, "b h w c_in"]) -> Attentions:
+        training = not self.norm.use_running_average
+        if training and len(x) == 1:
+            raise UserError(
+                "ODConv cannot train on a batch of one image: its attention is normalised over "
+                "the batch, and would be constant. Use a batch of 2 or more."
+            )
+        pooled = x.mean((1, 2), dtype=jnp.float32)
+        hidden = self.norm((pooled @ self.squeeze[...])[:, None, None])[:, 0, 0]
+        logits = hidden @ self.heads[...] + self.bias[...]
+        if self.steps is not None:
+            remaining = jnp.maximum(1 - self.steps[...] / self.anneal_steps, 0)
+            logits /= 1 + (self.initial_temperature - 1) * remaining
+            if training:
+                self.steps[...] += 1
+        spatial, channel, filter_, kernel = jnp.split(logits, self.splits, axis=1)
+        ones = jnp.ones((len(x), 1))
+        return Attentions(
+            (jax.nn.sigmoid(spatial) if spatial.size else ones).reshape(-1, self.size, self.size),
+            jax.nn.sigmoid(channel),
+            jax.nn.sigmoid(filter_),
+            jax.nn.softmax(kernel) if kernel.size else ones,
+        )
+
+
+class ODConv(nnx.Module):
+    def __init__(
+        self, c_in: int, c_out: int, size: int, config: ODConvConfig, *, rngs: nnx.Rngs
+    ) -> None:
+        shape = (config.kernels, size, size, c_in, c_out)
+        self.weights = _he_normal(rngs, shape, fan_out=size * size * c_out)
+        self.attention = Attention(c_in, c_out, size, config, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h w c_out"]:
+        return odconv(x, self.weights[...], self.attention(x))

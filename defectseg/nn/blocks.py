@@ -1,0 +1,73 @@
+"""Convolution blocks that several models share."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from defectseg.nn.layers import Conv
+from defectseg.nn.normalisation import BatchNorm
+
+
+def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The exact GELU. `jax.nn.gelu` takes it from erfc, which costs several times what erf does."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+
+class ConvNorm(nnx.Module):
+    """Convolution, BatchNorm and ReLU. There is no bias: the BatchNorm would subtract it again."""
+
+    def __init__(
+        self,
+        c_in: int,
+        c_out: int,
+        size: int = 3,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        relu: bool = True,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.conv = Conv(c_in, c_out, size, stride=stride, dilation=dilation, bias=False, rngs=rngs)
+        self.norm = BatchNorm(c_out, relu=relu)
+
+    def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h_out w_out c_out"]:
+        return self.norm(self.conv(x))
+
+
+class ResBlock(nnx.Module):
+    """He et al. 2016, Figure 5: two 3x3 convolutions, or a bottleneck a quarter as wide."""
+
+    def __init__(
+        self,
+        c_in: int,
+        c_out: int,
+        *,
+        bottleneck: bool = False,
+        stride: int = 1,
+        dilation: int = 1,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if bottleneck:
+            inner = c_out // 4
+            self.branch = nnx.Sequential(
+                ConvNorm(c_in, inner, 1, rngs=rngs),
+                ConvNorm(inner, inner, stride=stride, dilation=dilation, rngs=rngs),
+                ConvNorm(inner, c_out, 1, relu=False, rngs=rngs),
+            )
+        else:
+            self.branch = nnx.Sequential(
+                ConvNorm(c_in, c_out, stride=stride, dilation=dilation, rngs=rngs),
+                ConvNorm(c_out, c_out, dilation=dilation, relu=False, rngs=rngs),
+            )
+        self.projection = (
+            None
+            if (c_in, stride) == (c_out, 1)
+            else ConvNorm(c_in, c_out, 1, stride=stride, relu=False, rngs=rngs)
+        )
+
+    def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h_out w_out c_out"]:
+        return jax.nn.relu(self.branch(x) + (x if self.projection is None else self.projection(x)))

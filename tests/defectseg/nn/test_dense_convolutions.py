@@ -1,0 +1,132 @@
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from defectseg.nn.convolutions import conv, conv_transpose, per_sample_conv
+from defectseg.nn.lowering import stock_lowering
+
+LOWERINGS = pytest.mark.parametrize(
+    "lowering", [contextlib.nullcontext, stock_lowering], ids=["cpu", "stock"]
+)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def with_gradients(operation):
+    def run(x, kernel, g):
+        y, pull_back = jax.vjp(operation, x, kernel)
+        return y, *pull_back(g)
+
+    return jax.jit(run)
+
+
+def by_definition(x, kernel, g, stride=1, dilation=1):
+    """Output and both gradients of a convolution, tap by tap in float64."""
+    x, kernel, g = (np.asarray(a, np.float64) for a in (x, kernel, g))
+    margin = dilation * ((len(kernel) - 1) // 2)
+    padded = np.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    y, g_padded, g_kernel = np.zeros_like(g), np.zeros_like(padded), np.zeros_like(kernel)
+    for i, j in np.ndindex(kernel.shape[:2]):
+        rows = slice(i * dilation, i * dilation + stride * (g.shape[1] - 1) + 1, stride)
+        columns = slice(j * dilation, j * dilation + stride * (g.shape[2] - 1) + 1, stride)
+        y += padded[:, rows, columns] @ kernel[i, j]
+        g_padded[:, rows, columns] += g @ kernel[i, j].T
+        g_kernel[i, j] = np.einsum("bhwc,bhwd->cd", padded[:, rows, columns], g)
+    return y, g_padded[:, margin : margin + x.shape[1], margin : margin + x.shape[2]], g_kernel
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    for a, e in zip(actual, expected, strict=True):
+        assert a.shape == e.shape
+        np.testing.assert_allclose(np.float32(a), e, rtol=0, atol=tolerance * np.abs(e).max())
+
+
+@LOWERINGS
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation", "h", "w"),
+    [
+        (1, 2, 1, 7, 6),
+        (3, 1, 1, 13, 12),
+        (5, 1, 1, 2, 7),
+        (3, 1, 6, 4, 9),
+        (3, 2, 1, 7, 8),
+        (5, 2, 1, 8, 5),
+        (7, 2, 1, 9, 10),
+        (3, 3, 2, 7, 8),
+    ],
+)
+def test_conv(lowering, size, stride, dilation, h, w):
+    x, kernel = noise(2, h, w, 3), noise(size, size, 3, 5)
+    g = noise(2, -(-h // stride), -(-w // stride), 5)
+    with lowering():
+        actual = with_gradients(lambda x, k: conv(x, k, stride, dilation))(x, kernel, g)
+    assert_close(actual, by_definition(x, kernel, g, stride, dilation))
+
+
+@LOWERINGS
+@pytest.mark.parametrize("size", [2, 4, 6])
+def test_conv_transpose_is_the_adjoint_of_a_strided_convolution(lowering, size):
+    x, kernel, g = noise(2, 3, 4, 3), noise(size, size, 3, 5), noise(2, 6, 8, 5)
+    with lowering():
+        actual = with_gradients(conv_transpose)(x, kernel, g)
+    g_x, y, g_kernel = by_definition(g, kernel.swapaxes(2, 3), x, stride=2)
+    assert_close(actual, (y, g_x, g_kernel.swapaxes(2, 3)))
+
+
+@LOWERINGS
+@pytest.mark.parametrize(
+    ("size", "h", "w"),
+    [(1, 3, 4), (3, 9, 6), (3, 32, 5), (5, 1, 2), (5, 32, 7), (5, 35, 4), (7, 5, 8)],
+)
+def test_per_sample_conv(lowering, size, h, w):
+    x, kernels, g = noise(2, h, w, 3), noise(2, size, size, 3, 5), noise(2, h, w, 5)
+    with lowering():
+        actual = with_gradients(per_sample_conv)(x, kernels, g)
+    each = [by_definition(x[[n]], kernels[n], g[[n]]) for n in range(2)]
+    y, g_x, g_kernels = map(np.stack, zip(*each, strict=True))
+    assert_close(actual, (y[:, 0], g_x[:, 0], g_kernels))
+
+
+def test_per_sample_conv_computes_in_the_dtype_of_the_images():
+    x, kernels, g = noise(2, 32, 8, 3), noise(2, 5, 5, 3, 5), noise(2, 32, 8, 5)
+    run = with_gradients(per_sample_conv)
+    narrow = run(x.astype(jnp.bfloat16), kernels, g.astype(jnp.bfloat16))
+    assert [a.dtype for a in narrow] == [jnp.bfloat16, jnp.bfloat16, jnp.float32]
+    assert_close(narrow, run(x, kernels, g), tolerance=0.02)
+
+
+@LOWERINGS
+def test_per_sample_conv_needs_no_traffic_between_devices(lowering):
+    operands = noise(8, 32, 6, 3), noise(8, 5, 5, 3, 5), noise(8, 32, 6, 5)
+    batch = NamedSharding(Mesh(jax.devices()[:4], "batch"), PartitionSpec("batch"))
+    sharded = jax.device_put(operands, batch)
+    with lowering():
+        compiled = with_gradients(per_sample_conv).lower(*sharded).compile()
+    for collective in ("all-gather", "all-to-all", "all-reduce", "collective-permute"):
+        assert collective not in compiled.as_text()
+    actual = compiled(*sharded)
+    assert all(a.addressable_shards[0].data.shape[0] == 2 for a in actual)
+    assert_close(actual, with_gradients(per_sample_conv)(*operands))
+
+
+@pytest.mark.parametrize(
+    ("name", "operation", "axes"),
+    [
+        ("conv_k5_s2", lambda x, kernel: conv(x, kernel, stride=2), (2, 3, 1, 0)),
+        ("conv_transpose_k4_s2", conv_transpose, (2, 3, 0, 1)),
+    ],
+)
+def test_matches_pytorch(shared, name, operation, axes):
+    reference = np.load(shared / "reference" / f"{name}.npz")
+    x, g, y, g_x = (
+        np.moveaxis(reference[key], 1, -1)
+        for key in ("input", "cotangent", "train_output", "grad_input")
+    )
+    actual = with_gradients(operation)(x, reference["state/weight"].transpose(axes), g)
+    assert_close(actual, (y, g_x, reference["grad/weight"].transpose(axes)))
