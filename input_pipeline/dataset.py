@@ -1,79 +1,187 @@
-"""A data set: its classes and its splits."""
+"""Opens a data set from its config: layout, checks, mask encoding and splits."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from input_pipeline.classes import IGNORE, colours_for, importance_for
+from input_pipeline import earlier_run
+from input_pipeline.classes import IGNORE
 from input_pipeline.config import DataConfig
+from input_pipeline.duplicates import fingerprint
+from input_pipeline.encoding import Encoding
 from input_pipeline.errors import UserError
-from input_pipeline.photos import find_photos, read_photo
-from input_pipeline.synthetic import DEFAULT_CLASSES, generate
+from input_pipeline.examples import RECORD_FORMAT, Dataset, Example, Split
+from input_pipeline.groups import find_links
+from input_pipeline.inspection import Inspection, inspect
+from input_pipeline.layouts.detect import list_data
+from input_pipeline.settle import BINARY_CLASSES, settle
+from input_pipeline.sources import SPLITS, Listing, Problem
+from input_pipeline.splits import Assignment, find_leaks, make_splits, sample
 
 __all__ = ["IGNORE", "Dataset", "Example", "Split", "open_dataset"]
 
+_log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class Example:
-    name: str
-    image: np.ndarray
-    mask: np.ndarray
-
-
-class Split:
-    def __init__(self, names: list[str], read: Any) -> None:
-        self.names, self._read = tuple(names), read
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, i: int) -> Example:
-        return Example(self.names[i], *self._read(self.names[i]))
-
-
-class Dataset:
-    def __init__(self, classes: tuple[str, ...], splits: dict[str, Split], generated: bool) -> None:
-        self.classes, self.splits, self.generated = classes, splits, generated
-        self.colours, self.importance = colours_for(classes), importance_for(classes)
-
-    def class_pixels(self) -> np.ndarray:
-        train = self.splits["train"]
-        counts = [np.bincount(train[i].mask.ravel(), minlength=256) for i in range(len(train))]
-        return np.sum(counts, axis=0)[: len(self.classes)]
-
-    def record(self) -> dict[str, Any]:
-        return {
-            "classes": list(self.classes),
-            "colours": [list(colour) for colour in self.colours],
-            "splits": {name: list(split.names) for name, split in self.splits.items()},
-            "signature": "",
-        }
+_FAULTS_SHOWN = 10
 
 
 def open_dataset(config: DataConfig, record: dict[str, Any] | None = None) -> Dataset:
-    if config.name == "synthetic":
-        classes = tuple(config.classes) or DEFAULT_CLASSES
-        names = [f"{i:05d}" for i in range(config.synthetic_images)]
-        held = max(1, round(len(names) * config.val_fraction))
-        lists = {"train": names[2 * held :], "val": names[:held], "test": names[held : 2 * held]}
+    """The data that the config names, checked, with its classes and splits.
 
-        def read(name: str) -> Any:
-            return generate(int(name), config.image_size, classes)
+    With the `record` of an earlier run, the data is opened to evaluate that run: the run's
+    classes are kept, and so are its splits on the same data. Other data keeps its given splits,
+    or is all "test", and photos that the run trained or validated on are never in "test".
+    """
+    if record is not None and record.get("format", 0) != RECORD_FORMAT:
+        raise UserError("This run's data record is from another version of fortress-jax.")
+    listing = list_data(config)
+    dataset = _reopen(listing, config, record) if record else None
+    if dataset is None:
+        dataset = _open(listing, config, record)
+    counts = ", ".join(f"{len(split)} {key}" for key, split in dataset.splits.items())
+    _log.info("Data: %s; %s", dataset.layout, counts)
+    if listing.classes:
+        _log.info("Classes: %s", ", ".join(dataset.classes))
     else:
-        if not config.path:
-            raise UserError("Name your data: --config.data.path=DIR")
-        root, classes = Path(config.path), tuple(config.classes) or ("background", "defect")
-        train, test = (
-            [f"{s}_img/{p.name}" for p in find_photos(root / f"{s}_img")] for s in ("train", "test")
+        _log.info("Masks: %s", dataset.encoding.describe())
+    if dataset.splits["train"].labels_on_stored:
+        _log.info("The labels were drawn on unturned photos, so they get the same EXIF turn.")
+    for kind, problems in by_kind(dataset.problems).items():
+        _log.warning("%s (%d): %s", kind.capitalize(), len(problems), problems[0].message)
+    return dataset
+
+
+def by_kind(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.kind].append(problem)
+    return kinds
+
+
+def _open(listing: Listing, config: DataConfig, record: dict[str, Any] | None) -> Dataset:
+    found = check_pairs(listing, config)
+    faults = [problem.message for problem in listing.problems if problem.fatal]
+    if faults and not (config.skip_faulty and listing.sources):
+        more = len(faults) - _FAULTS_SHOWN
+        lines = faults[:_FAULTS_SHOWN] + [f"... and {more} more."] * (more > 0)
+        raise UserError(
+            "\n".join(lines) + "\n`defectseg check_data` lists every problem, and "
+            "data.skip_faulty=True leaves faulty pairs out."
         )
-        held = round(len(train) * config.val_fraction)
-        lists = {"train": train[held:], "val": train[:held], "test": test}
+    encoding = choose_encoding(listing, found, config, record)
+    return split_data(listing, found, encoding, config, record)
 
-        def read(name: str) -> Any:
-            mask = read_photo((root / name.replace("_img/", "_lab/")).with_suffix(".png"))
-            return read_photo(root / name), (mask[..., 0] > 127).astype(np.uint8)
 
-    splits = {name: Split(names, read) for name, names in lists.items()}
-    return Dataset(classes, splits, config.name == "synthetic")
+def check_pairs(listing: Listing, config: DataConfig) -> Inspection:
+    """Takes the sample that the config asks for, and drops faulty pairs into the problems."""
+    if 0 < config.max_images < len(listing.sources):
+        names = [source.name for source in listing.sources]
+        kept = sample(names, config.max_images, f"sample {config.split_seed}")
+        listing.sources = [source for source in listing.sources if source.name in kept]
+    found = Inspection() if listing.layout == "generated" else inspect(listing, config)
+    listing.sources = [source for source in listing.sources if source.name not in found.faulty]
+    return found
+
+
+def choose_encoding(
+    listing: Listing, found: Inspection, config: DataConfig, record: dict[str, Any] | None = None
+) -> Encoding:
+    if listing.classes:
+        encoding = _of_drawn_labels(listing, config)
+    else:
+        unnamed = not (listing.legend or config.mask_values) and config.mask_encoding == "auto"
+        if record and unnamed and (own := earlier_run.recorded_encoding(record, found.survey)):
+            return own
+        encoding = settle(found.survey, config, listing.legend, listing.dark_defects)
+        values = (found.survey.stored if encoding.by_index else found.survey.shown).first_file
+        for value in () if encoding.nearest else values.keys() - encoding.values.keys():
+            raise encoding.unknown_value(value, values[value])
+        if not record and len(values) < 2:
+            raise UserError(
+                f"Every mask is blank, such as {next(iter(values.values()))}, so there is no "
+                "defect to learn. Check how the masks were exported."
+            )
+    return earlier_run.in_run_classes(encoding, record) if record else encoding
+
+
+def _of_drawn_labels(listing: Listing, config: DataConfig) -> Encoding:
+    encoding = Encoding.of_indices(Encoding.DRAWN, listing.classes)
+    encoding = replace(encoding, colours=listing.colours or encoding.colours, named=listing.named)
+    if config.mask_encoding == "binary":
+        merged = {
+            value: index if index == IGNORE else min(index, 1)
+            for value, index in encoding.values.items()
+        }
+        encoding = replace(Encoding.of_indices(Encoding.DRAWN, BINARY_CLASSES), values=merged)
+    if config.classes and tuple(config.classes) != encoding.classes:
+        return encoding.renumbered(config.classes, "data.classes")
+    return encoding
+
+
+def split_data(
+    listing: Listing,
+    found: Inspection,
+    encoding: Encoding,
+    config: DataConfig,
+    record: dict[str, Any] | None = None,
+) -> Dataset:
+    sources, problems = listing.sources, listing.problems
+    digests = {source.name: source.photo.digest() for source in sources}
+    links = find_links(sources, digests, found.thumbnails, config.group_pattern)
+    if record is None:
+        splits = make_splits(sources, links, config, problems)
+        train = [name for name, split in splits.items() if split == "train"]
+        count = max(1, round(len(train) * config.train_fraction))
+        for name in set(train) - sample(train, count, f"fraction {config.split_seed}"):
+            del splits[name]
+    else:
+        splits = earlier_run.recorded_splits(record, digests) or earlier_run.splits_for_evaluation(
+            sources, record, digests, found.thumbnails, links, problems
+        )
+    problems += find_leaks(splits, links)
+    dataset = _build(listing, splits, encoding, found.labels_on_stored, digests, config)
+    return replace(dataset, fingerprints={n: fingerprint(t) for n, t in found.thumbnails.items()})
+
+
+def _reopen(listing: Listing, config: DataConfig, record: dict[str, Any]) -> Dataset | None:
+    """The run's own data, unchanged, needs no second check."""
+    recorded = {name for names in record["splits"].values() for name in names}
+    digests = {s.name: s.photo.digest() for s in listing.sources if s.name in recorded}
+    splits = earlier_run.recorded_splits(record, digests)
+    if splits is None:
+        return None
+    if listing.classes:
+        encoding = earlier_run.in_run_classes(_of_drawn_labels(listing, config), record)
+    else:
+        encoding = Encoding.from_json(record)
+    dataset = _build(listing, splits, encoding, record["labels_on_stored"], digests, config)
+    if listing.layout != record["layout"]:
+        return None
+    if dataset.signatures != (record["signature"], record["test_signature"]):
+        _log.warning("The labels have changed since the run was trained.")
+        return None
+    if others := len(listing.sources) - len(splits):
+        _log.info("%d labelled photos were in none of the run's splits, and are left out.", others)
+    return dataset
+
+
+def _build(
+    listing: Listing,
+    splits: Assignment,
+    encoding: Encoding,
+    labels_on_stored: bool,
+    digests: dict[str, str],
+    config: DataConfig,
+) -> Dataset:
+    parts = {
+        key: Split(
+            [source for source in listing.sources if splits.get(source.name) == key],
+            encoding,
+            labels_on_stored,
+            config.scan_all,
+        )
+        for key in SPLITS
+    }
+    return Dataset(listing.layout, encoding, parts, listing.problems, digests)

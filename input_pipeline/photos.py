@@ -122,6 +122,11 @@ def orientation_of(image: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """(width, height) as shown."""
+    return image.size[::-1] if orientation_of(image) > 4 else image.size
+
+
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """A view of stored pixels as the EXIF orientation says to show them."""
     if orientation in (2, 3, 7, 8):

@@ -1,0 +1,154 @@
+"""An opened data set: its classes, its splits and their examples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, UInt8
+
+from input_pipeline.classes import IGNORE, Colour, importance_for
+from input_pipeline.encoding import Encoding, Mask
+from input_pipeline.errors import UserError
+from input_pipeline.inspection import affordable, in_parallel
+from input_pipeline.mask_values import read_raw_mask
+from input_pipeline.photos import orientation_of, to_photo, turn_upright, upright_size
+from input_pipeline.resize import count_values
+from input_pipeline.sources import Problem, Source, digest_of
+
+RECORD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    image: UInt8[np.ndarray, "h w 3"]
+    mask: UInt8[np.ndarray, "h w"]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples at their own size, decoded when asked for."""
+
+    sources: Sequence[Source]
+    encoding: Encoding
+    labels_on_stored: bool = False
+    scan_all: bool = False
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(source.name for source in self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __iter__(self) -> Iterator[Example]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, i: int) -> Example:
+        source = self.sources[i]
+        with source.photo.open() as photo:
+            image, opaque = to_photo(photo)
+        mask = self.read_mask(source)
+        if mask.shape != image.shape[:2]:
+            raise UserError(
+                f"{source.photo} is {image.shape[1]}x{image.shape[0]} upright, but its label "
+                f"{source.label} is {mask.shape[1]}x{mask.shape[0]}. Save them at one size."
+            )
+        if opaque is not None:
+            mask[~opaque] = IGNORE
+        return Example(source.name, image, mask)
+
+    def read_mask(self, source: Source) -> Mask:
+        if source.label is None:
+            with source.photo.open() as photo:
+                return np.zeros(upright_size(photo)[::-1], np.uint8)
+        with source.label.open() as label:
+            raw, turned = read_raw_mask(label, str(source.label)), orientation_of(label) > 1
+        mask = self.encoding.decode(raw, str(source.label))
+        if self.labels_on_stored and not turned:
+            with source.photo.open() as photo:
+                mask = np.ascontiguousarray(turn_upright(mask, orientation_of(photo)))
+        return mask
+
+    def mean_pixels(self) -> int:
+        """Of a photo, from the headers of a sample."""
+        sizes = []
+        for source in self.sources[:: -(-len(self) // 64)]:
+            with source.photo.open() as photo:
+                sizes.append(photo.width * photo.height)
+        return sum(sizes) // len(sizes)
+
+    @cached_property
+    def census(self) -> dict[int, Int[np.ndarray, " k"]]:
+        """Pixels by class for each example, by its index. A very large split gives a sample."""
+        index = {name: i for i, name in enumerate(self.names)}
+        sources, classes = affordable(self.sources, self.scan_all), len(self.encoding.classes)
+        counts = in_parallel(lambda s: count_values(self.read_mask(s))[:classes].copy(), sources)
+        return {index[source.name]: row for source, row in zip(sources, counts, strict=True)}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    layout: str
+    encoding: Encoding
+    splits: dict[str, Split]
+    """"train", "val" and "test"."""
+    problems: Sequence[Problem] = ()
+    digests: dict[str, str] = field(default_factory=dict, repr=False)
+    fingerprints: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Names by index. Index 0 is the background."""
+        return self.encoding.classes
+
+    @property
+    def colours(self) -> tuple[Colour, ...]:
+        return self.encoding.colours
+
+    @property
+    def importance(self) -> tuple[float, ...] | None:
+        return importance_for(self.classes)
+
+    @property
+    def generated(self) -> bool:
+        return self.layout == "generated"
+
+    def class_pixels(self) -> Int[np.ndarray, " k"]:
+        """Pixels by class in the training split."""
+        return sum(self.splits["train"].census.values(), np.zeros(len(self.classes), np.int64))
+
+    def record(self) -> dict[str, Any]:
+        """What a run stores of its data. It is the same wherever and whenever the data is read.
+
+        `signature` changes with any photo or label of the training and validation splits.
+        """
+        seen = [name for split in ("train", "val") for name in self.splits[split].names]
+        return {
+            "format": RECORD_FORMAT,
+            "layout": self.layout,
+            **self.encoding.to_json(),
+            "labels_on_stored": self.splits["train"].labels_on_stored,
+            "splits": {key: list(split.names) for key, split in self.splits.items()},
+            "signature": self.signatures[0],
+            "test_signature": self.signatures[1],
+            "photo_digests": {
+                key: [self.digests[name] for name in split.names]
+                for key, split in self.splits.items()
+            },
+            "fingerprints": "".join(self.fingerprints.get(name, "") for name in seen),
+        }
+
+    @cached_property
+    def signatures(self) -> tuple[str, str]:
+        """Of training and validation together, and of the test split."""
+        train, val, test = (
+            "\n".join(
+                f"{s.name} {self.digests[s.name]} {s.label and s.label.digest()}"
+                for s in self.splits[key].sources
+            )
+            for key in ("train", "val", "test")
+        )
+        return digest_of(f"{train}\n\n{val}"), digest_of(test)

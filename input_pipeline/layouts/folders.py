@@ -1,0 +1,135 @@
+"""Masks as image files: in their own folders (Pascal VOC too), or beside their photos."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from input_pipeline.config import DataConfig
+from input_pipeline.errors import UserError
+from input_pipeline.layouts.arrays import single_array
+from input_pipeline.layouts.legends import read_legend
+from input_pipeline.layouts.tree import (
+    MASK_WORDS,
+    PHOTO_WORDS,
+    Entry,
+    PhotoIndex,
+    Tree,
+    attach,
+    fold,
+)
+from input_pipeline.photos import PHOTO_SUFFIXES
+from input_pipeline.sources import File, Item, Listing, Source
+
+_JPEG = (".jpg", ".jpeg", ".jfif")
+Sorted = tuple[list[Entry], list[Entry]]
+"""Photos, and masks."""
+
+
+def _affix(words: str) -> re.Pattern[str]:
+    # One letter marks a mask only as "_m": "x" and "y" are often coordinates.
+    words = words.removesuffix("|x").removesuffix("|y")
+    return re.compile(
+        rf"(?:[-_. ]+|(?<=\d))(?:{words})$|^(?:{words})(?:[-_. ]+|(?=\d))|^(?:{words})$"
+    )
+
+
+_PHOTO_AFFIX = _affix(PHOTO_WORDS)
+_MASK_AFFIX = _affix(f"m|ground[-_ ]truth|label_?ids|{MASK_WORDS}")
+
+
+def list_masks(tree: Tree, config: DataConfig) -> Listing:
+    own = re.escape(fold(config.mask_suffix))
+    affix = re.compile(f"{own}$") if own else _MASK_AFFIX
+    listing = Listing("image and mask files")
+    for photos, masks in _readings(tree, config, affix):
+        listing = _pair(tree, photos, masks, affix)
+        if listing.sources:
+            listing.legend = read_legend(tree)
+            break
+    return listing
+
+
+def _readings(tree: Tree, config: DataConfig, affix: re.Pattern[str]) -> Iterator[Sorted]:
+    """Ways to tell photos from masks, the surest first."""
+    files = tree.with_suffix(*PHOTO_SUFFIXES, ".gif", ".npy")
+    if config.images:
+        photos, masks = (_under(tree, files, folder) for folder in (config.images, config.masks))
+        if photos != masks:
+            both = set(photos) & set(masks)  # where one folder lies inside the other
+            if len(photos) > len(masks):
+                yield [entry for entry in photos if entry not in both], masks
+            else:
+                yield photos, [entry for entry in masks if entry not in both]
+            return
+        files = photos
+    files = [entry for entry in files if entry.role != "other"]
+    stems = {entry.stem for entry in files if entry.role == "mask"}
+
+    def sort(masks: list[bool]) -> Sorted:
+        return (
+            [entry for entry, is_mask in zip(files, masks, strict=True) if not is_mask],
+            [entry for entry, is_mask in zip(files, masks, strict=True) if is_mask],
+        )
+
+    # A photo may itself be called "wall_seg", which its mask of the same name shows.
+    yield sort(
+        [e.role == "mask" or (e.stem not in stems and bool(affix.search(e.stem))) for e in files]
+    )
+    yield sort([bool(affix.search(entry.stem)) for entry in files])
+    yield sort(["mask" in entry.place.roles for entry in files])
+    jpegs = {(entry.folder, entry.stem) for entry in files if entry.suffix in _JPEG}
+    if any((e.folder, e.stem) in jpegs for e in files if e.suffix not in _JPEG):
+        yield sort([entry.suffix not in _JPEG for entry in files])
+    yield sort([entry.role is None for entry in files])
+
+
+def _under(tree: Tree, files: list[Entry], folder: str) -> list[Entry]:
+    prefix = Path(os.path.relpath(tree.root / folder, tree.root)).as_posix() + "/"
+    if prefix.startswith("../") or not (tree.root / folder).is_dir():
+        raise UserError(f"data.images and data.masks name folders in {tree.root}: {folder} is not.")
+    return [entry for entry in files if prefix == "./" or entry.name.startswith(prefix)]
+
+
+def _pair(tree: Tree, photos: list[Entry], masks: list[Entry], affix: re.Pattern[str]) -> Listing:
+    listing = Listing("image and mask files")
+    if not (photos and masks):
+        return listing
+    exact = PhotoIndex(photos)
+    bare: PhotoIndex | None = None
+    candidates = []
+    for mask in _without_array_twins(masks):
+        found = exact.find(mask.stem, mask.folder)
+        if not found:
+            stem = affix.sub("", mask.stem, count=1)
+            # Some tools name the mask of "a.jpg" "a.jpg.png".
+            if (inner := Entry.of(stem)).suffix in PHOTO_SUFFIXES:
+                stem = inner.stem
+            found = exact.find(stem, mask.folder)
+            if not found:
+                bare = bare or PhotoIndex(photos, lambda e: _PHOTO_AFFIX.sub("", e.stem, count=1))
+                found = bare.find(stem, mask.folder)
+        candidates.append((mask, found))
+    pairs = attach(listing, candidates)
+    for photo, mask in pairs:
+        split = photo.place.split or mask.place.split
+        label = _item(tree, mask, is_mask=True)
+        listing.sources.append(Source(photo.name, _item(tree, photo), label, split))
+    claimed = {photo.name for _, found in candidates for photo in found}
+    listing.unlabelled = [
+        tree.source(e, None) for e in photos if e.name not in claimed and e.suffix in PHOTO_SUFFIXES
+    ]
+    if any("segmentationclass" in mask.folder.lower() for _, mask in pairs[:1]):
+        listing.layout = "Pascal VOC"
+    return listing
+
+
+def _without_array_twins(masks: list[Entry]) -> list[Entry]:
+    """LabelMe's VOC export saves each mask twice, as .png and .npy."""
+    images = {entry.stem for entry in masks if entry.suffix != ".npy"}
+    return [entry for entry in masks if entry.suffix != ".npy" or entry.stem not in images]
+
+
+def _item(tree: Tree, entry: Entry, is_mask: bool = False) -> Item:
+    path = tree.path(entry)
+    return single_array(path, is_mask) if entry.suffix == ".npy" else File(path)

@@ -1,0 +1,180 @@
+"""A data folder's files, and what their names say: photo or mask, and which split."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from input_pipeline.photos import PHOTO_SUFFIXES, find_files
+from input_pipeline.sources import File, Item, Listing, Source
+
+Role = Literal["photo", "mask", "other"] | None
+
+PHOTO_WORDS = "images?|imgs?|photos?|pictures?|pics?|rgb|inputs?|originals?|raw|frames|x"
+MASK_WORDS = (
+    "masks?|labels?|lab|lbls?|gts?|groundtruths?|truths?|annotations?|annots?|anno|anns?"
+    "|segmentations?|segs?|targets?|bw|y"
+)
+# Pictures of labels, which are neither photos nor masks.
+_OTHER_WORDS = "objects?|instances?|visuali[sz]ations?|viz|vis|overlays?|previews?|predictions?|npy"
+_FILLER = "dir|folder|set|data|ground|class|png|jpe?g|crop|json"
+_SPLIT = re.compile(
+    rf"(train|val|test)(?:ing|id|idation)?(\d*|{_FILLER}|{PHOTO_WORDS}|{MASK_WORDS})"
+)
+
+
+class Place(NamedTuple):
+    """What a folder's path says."""
+
+    roles: tuple[Role, ...]
+    """Of each level that has one, outermost first."""
+    split: str | None
+    rest: tuple[str, ...]
+    """The other words, which a folder of photos shares with its folder of masks."""
+
+
+@cache
+def place_of(folder: str) -> Place:
+    roles: list[Role] = []
+    split, rest = None, []
+    for part in folder.split("/"):
+        part = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=JPEG)", " ", part)
+        found: set[Role] = set()
+        before = len(rest)
+        for word in re.findall(r"[^\W_]+", fold(part)):
+            if match := _SPLIT.fullmatch(word):
+                split, word = match.groups()
+            for role, words in _ROLES:
+                if re.fullmatch(words, word):
+                    found.add(role)
+                    break
+            else:
+                if word and not re.fullmatch(_FILLER, word):
+                    rest.append(word)
+        if "mask" in found and "photo" in found and "and" in rest[before:]:
+            continue
+        if "other" in found and "photo" not in found and len(rest) == before:
+            roles.append("other")
+        elif found - {"other"}:
+            roles.append("mask" if "mask" in found else "photo")
+    return Place(tuple(roles), split, tuple(rest))
+
+
+_ROLES: tuple[tuple[Role, str], ...] = (
+    ("photo", PHOTO_WORDS),
+    ("mask", MASK_WORDS),
+    ("other", _OTHER_WORDS),
+)
+
+
+def fold(text: str) -> str:
+    """Without the case and the Unicode form in which two systems spell one name."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    """The path from the data's folder."""
+    folder: str
+    stem: str
+    """Folded."""
+    suffix: str
+
+    @classmethod
+    def of(cls, name: str) -> "Entry":
+        folder, _, file = name.rpartition("/")
+        stem, dot, suffix = fold(file).rpartition(".")
+        return cls(name, folder, stem, dot + suffix) if dot else cls(name, folder, suffix, "")
+
+    @property
+    def place(self) -> Place:
+        return place_of(self.folder)
+
+    @property
+    def role(self) -> Role:
+        return self.place.roles[-1] if self.place.roles else None
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.entries = [Entry.of(name) for name in find_files(root)]
+        self._prefix = f"{root}/"
+
+    def with_suffix(self, *suffixes: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.suffix in suffixes]
+
+    @cached_property
+    def photos(self) -> list[Entry]:
+        """The images that annotation files can describe: all but the folders of masks."""
+        images = self.with_suffix(*PHOTO_SUFFIXES)
+        annotated = {e.folder for e in self.with_suffix(".json", ".txt")}
+        return [e for e in images if e.role not in ("mask", "other") or e.folder in annotated]
+
+    def path(self, entry: Entry) -> str:
+        return self._prefix + entry.name
+
+    def source(self, photo: Entry, label: Item | None, split: str | None = None) -> Source:
+        return Source(photo.name, File(self.path(photo)), label, split or photo.place.split)
+
+    def note_unlabelled(self, listing: Listing) -> None:
+        labelled = {source.name for source in listing.sources}
+        listing.unlabelled = [self.source(e, None) for e in self.photos if e.name not in labelled]
+
+
+class PhotoIndex:
+    """Finds a label's photo: by stem, in the folder that best matches the label's."""
+
+    def __init__(
+        self, photos: Iterable[Entry], key: Callable[[Entry], Hashable] | None = None
+    ) -> None:
+        self._by_stem: dict[Hashable, list[Entry]] = defaultdict(list)
+        for photo in photos:
+            self._by_stem[key(photo) if key else photo.stem].append(photo)
+
+    def find(self, stem: str, folder: str) -> Sequence[Entry]:
+        """The best matches. More than one means that the names do not tell."""
+        found, place = self._by_stem.get(stem, []), place_of(folder)
+        found = [
+            e for e in found if None in (e.place.split, place.split) or e.place.split == place.split
+        ]
+        for fits in (
+            lambda e: e.folder == folder,
+            lambda e: e.place.split == place.split,
+            lambda e: e.place.rest == place.rest,
+            lambda e: e.role == "photo",
+        ):
+            if len(found) > 1:
+                found = [entry for entry in found if fits(entry)] or found
+        return found
+
+
+def attach(
+    listing: Listing, pairs: Iterable[tuple[Entry, Sequence[Entry]]]
+) -> list[tuple[Entry, Entry]]:
+    """(photo, label) from each label's candidate photos. What does not pair up is reported."""
+    labels_of: dict[Entry, list[Entry]] = defaultdict(list)
+    for label, photos in pairs:
+        if len(photos) == 1:
+            labels_of[photos[0]].append(label)
+        elif photos:
+            listing.add_ambiguity(label.name, "fits several photos", [e.name for e in photos])
+        else:
+            listing.add_orphan(label.name)
+    paired = []
+    for photo, labels in labels_of.items():
+        # A label in a matching folder beats one whose own photo is missing from another folder.
+        close = [e for e in labels if e.place[1:] == photo.place[1:]] if len(labels) > 1 else labels
+        if len(close) == 1:
+            paired.append((photo, close[0]))
+            for label in labels:
+                if label is not close[0]:
+                    listing.add_orphan(label.name)
+        else:
+            listing.add_ambiguity(photo.name, "has several labels", [e.name for e in labels])
+    return paired
