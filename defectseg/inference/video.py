@@ -41,12 +41,12 @@ class VideoReader:
     def frames(self, step: int = 1) -> Iterator[Frame]:
         size: tuple[int, int] | None = None
         origin, time, period = 0.0, 0.0, float(1 / self.rate)
-        for number, frame in enumerate(self._decode()):
+        for number, (frame, stamp) in enumerate(self._decode()):
             if size is None:
                 size = round(frame.width * (self.stream.sample_aspect_ratio or 1)), frame.height
-                origin, turns = frame.time or 0.0, round(frame.rotation / 90)
-            elif frame.time is not None and frame.time - origin > time + 2 * _TICK:
-                time = frame.time - origin
+                origin, turns = stamp or 0.0, round(frame.rotation / 90)
+            elif stamp is not None and stamp - origin > time + 2 * _TICK:
+                time = stamp - origin
             else:  # A raw stream has no timestamps, and those of joined recordings start again.
                 time += period
             self.duration = time + period
@@ -56,12 +56,23 @@ class VideoReader:
         if size is None:
             raise UserError(f"{self.path} has no frames. Replace or remove it.")
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
+    def _decode(self) -> Iterator[tuple[av.VideoFrame, float | None]]:
+        kind, end, damaged = self.container.format.name, 0.0, False
         with _blaming(self.path):
-            for packet in self.container.demux(self.stream):
-                if packet.is_corrupt:
-                    raise UserError(f"{self.path} is damaged or cut short. Replace or remove it.")
-                yield from self.stream.decode(packet)
+            for packet in self.container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream is self.stream:
+                    if damaged := packet.is_corrupt:
+                        break
+                    for frame in self.stream.decode(packet):
+                        # AVI keeps no display times, and FFmpeg's guess is out of order.
+                        tick, unit = frame.dts if kind == "avi" else frame.pts, packet.time_base
+                        yield frame, None if tick is None or not unit else float(tick * unit)
+        # These two state their length, and simply end early if a copy was interrupted.
+        stated = (self.container.duration or 0) / av.time_base
+        if damaged or (kind.startswith(("matroska", "mov")) and end < stated - 1):
+            raise UserError(f"{self.path} is damaged or cut short. Replace or remove it.")
 
 
 @contextmanager

@@ -159,7 +159,10 @@ def _finish_end(
     # Where a square end, and the centre of a round end, would lie that had this much area.
     face = share.sum() / (2 * radius)
     centre = face - math.pi / 4 * radius
-    cap = (share > 0) & (along >= min(centre, along[share > 0].max()))
+    along, across = along[share > 0], across[share > 0]
+    if np.count_nonzero(along > along.max() - 0.3) > max(2 * radius - 0.3, 1):
+        return face - arc[back], 0.0  # The last row of pixels is as wide as the crack.
+    cap = along >= min(centre, along.max())
     furthest = np.sort(np.hypot(along[cap] - centre, across[cap] - across[cap].mean()))[-3:].mean()
     # From that centre a round end reaches 1 radius and a square one 1.27, less half a pixel.
     # At a few pixels wide the two look alike, and the answer lies between them.
