@@ -1,1 +1,63 @@
-"""Structural defect segmentation."""
+"""Structural defect segmentation. Every command is one of the calls exported here.
+
+Names are imported on first use, so that a program pays only for what it calls.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from defectseg.config import Config, LossConfig, TrainConfig
+    from defectseg.evaluation.cost import summary
+    from defectseg.evaluation.protocol import evaluate
+    from defectseg.inference.inspection import predict
+    from defectseg.inference.runtime import load
+    from defectseg.measurement.masks import measure
+    from defectseg.recipe import load_config
+    from defectseg.registry import ModelConfig, register_model
+    from defectseg.training.run import train
+    from input_pipeline.config import DataConfig
+    from input_pipeline.errors import UserError
+
+_HOMES = {
+    "Config": "defectseg.config",
+    "DataConfig": "input_pipeline.config",
+    "LossConfig": "defectseg.config",
+    "ModelConfig": "defectseg.registry",
+    "TrainConfig": "defectseg.config",
+    "UserError": "input_pipeline.errors",
+    "evaluate": "defectseg.evaluation.protocol",
+    "load": "defectseg.inference.runtime",
+    "load_config": "defectseg.recipe",
+    "measure": "defectseg.measurement.masks",
+    "predict": "defectseg.inference.inspection",
+    "register_model": "defectseg.registry",
+    "summary": "defectseg.evaluation.cost",
+    "train": "defectseg.training.run",
+}
+__all__ = [
+    "Config",
+    "DataConfig",
+    "LossConfig",
+    "ModelConfig",
+    "TrainConfig",
+    "UserError",
+    "evaluate",
+    "load",
+    "load_config",
+    "measure",
+    "predict",
+    "register_model",
+    "summary",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'defectseg' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,8 +2,10 @@
 
 import abc
 import importlib
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from input_pipeline.errors import UserError
@@ -40,8 +42,8 @@ class ModelConfig(abc.ABC):
         """The smallest batch on which the model trains properly."""
         return 1
 
-    def describe(self, image_size: int) -> dict[str, object]:
-        """Facts about the network at this training size, for `summary`."""
+    def describe(self, image_size: int) -> dict[str, list[str]]:
+        """Titled lists about the network at this training size, which `summary` prints."""
         return {}
 
 
@@ -81,3 +83,11 @@ def model_config(name: str) -> type[ModelConfig]:
             "model, pass the file that registers it as --models=FILE."
         )
     return _models[name]
+
+
+def import_models(file: str | Path | None) -> None:
+    """Runs the user's own file, for the models that it registers."""
+    if file is not None:
+        if not Path(file).is_file():
+            raise UserError(f"--models: there is no file {file}.")
+        runpy.run_path(str(file))

@@ -8,8 +8,12 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from input_pipeline.errors import UserError
+
+if TYPE_CHECKING:
+    from defectseg.config import Config
 
 Main = Callable[[list[str]], int | None]
 
@@ -23,9 +27,42 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     """The flags of a command that opens a trained model."""
     parser.add_argument("--run", type=Path, required=True, help="a run folder, or its model folder")
+    _add_models_flag(parser)
+
+
+def _add_models_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--models", type=Path, metavar="FILE", help="a Python file that registers your own model"
     )
+
+
+def parse_with_config(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> tuple[argparse.Namespace, "Config"]:
+    """Parses the flags of a command that takes a recipe and `--config.FIELD=VALUE` overrides."""
+    parser.add_argument(
+        "--config", required=True, metavar="RECIPE", help="a recipe file, or a bundled one's name"
+    )
+    _add_models_flag(parser)
+    parser.epilog = (
+        "Change any field of the recipe with --config.FIELD=VALUE, such as --config.data.path=DIR, "
+        "--config.train.max_minutes=10 or --config.model=unet."
+    )
+    fields = {arg.partition("=")[0] for arg in argv if arg.startswith("--config.")}
+    for field in fields:
+        parser.add_argument(field, dest=field, metavar="VALUE", help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+
+    from defectseg.recipe import load_config
+    from defectseg.registry import import_models
+
+    import_models(args.models)
+    overrides = {field.removeprefix("--config."): getattr(args, field) for field in sorted(fields)}
+    return args, load_config(args.config, overrides)
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
 
 
 def run(main: Main, argv: list[str] | None = None) -> None:

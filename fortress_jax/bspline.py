@@ -37,14 +37,6 @@ def _pick(interval: Array, first: int, options: list[Array], otherwise: Array | 
     return jnp.asarray(otherwise)
 
 
-def basis(
-    x: Float[Array, "*shape"], grid: int, order: int, limit: float
-) -> list[Float[Array, "*shape"]]:
-    """All `grid + order` basis functions at x."""
-    interval, values = _local_basis(x, grid, order, limit)
-    return [_pick(interval, i - order, values[::-1], 0.0) for i in range(grid + order)]
-
-
 def _evaluate(x: Array, coefficients: Array, order: int, limit: float) -> Array:
     grid = len(coefficients) - order
     interval, values = _local_basis(x, grid, order, limit)
@@ -75,8 +67,14 @@ def _backward(order: int, limit: float, saved: tuple, g: Array) -> tuple[Array, 
     grid = len(coefficients) - order
     # A spline's slope is a spline of one degree less, on the differences of its coefficients.
     slope = _evaluate(x, jnp.diff(coefficients, axis=0) * (grid / (2 * limit)), order - 1, limit)
-    sums = channel_sums(*(g * function for function in basis(x, grid, order, limit)))
-    return jnp.where(jnp.abs(x) <= limit, g * slope, 0), jnp.stack(sums)
+    interval, values = _local_basis(x, grid, order, limit)
+    # Without the barriers, XLA recomputes these polynomials in every one of their consumers.
+    interval, values = jax.lax.optimization_barrier((interval, [g * value for value in values]))
+    sums = channel_sums(
+        *(_pick(interval, i - order, values[::-1], 0.0) for i in range(grid + order))
+    )
+    g_x = jnp.where(jnp.abs(x) <= limit, g * slope, 0)
+    return jax.lax.optimization_barrier(g_x), jnp.stack(sums)
 
 
 spline.defvjp(_forward, _backward)

@@ -100,7 +100,7 @@ class FortressConfig(ModelConfig):
 
         return Fortress(self, num_classes=num_classes, image_size=image_size, rngs=rngs)
 
-    def describe(self, image_size: int) -> dict[str, object]:
+    def describe(self, image_size: int) -> dict[str, list[str]]:
         sites = []
         for level, (width, side) in enumerate(
             zip(self.widths, self.sides(image_size), strict=True), start=1
@@ -110,4 +110,4 @@ class FortressConfig(ModelConfig):
                 places += ["skip", "decoder"] if self.attention.mode == "fusion" else ["decoder"]
             if self.tikan.is_active(width, side):
                 sites += [f"{place} {level} ({side}x{side}x{width})" for place in places]
-        return {"tikan_sites": sites}
+        return {"Active TiKAN sites": sites}

@@ -11,7 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-_ROWS_PER_PARTIAL_SUM = 16
+# More rows than this are no longer unrolled, and take five times as long.
+_ROWS_PER_PARTIAL_SUM = 8
+
+# JAX 0.10 drops optimisation barriers before it fuses, unless this pass is off.
+COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def channel_sums(*terms: Float[Array, "b h w c"]) -> list[Float[Array, " c"]]:
@@ -42,7 +46,8 @@ def _shifts(x: Float[Array, "b h w c"], size: int) -> Sequence[Float[Array, "b h
 def depthwise(x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"]) -> Float[Array, "b h w c"]:
     taps = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.float32)
     products = [shift * taps[n] for n, shift in enumerate(_shifts(x, len(kernel)))]
-    return sum(products[1:], products[0]).astype(x.dtype)
+    # Fused into a transpose or a slice downstream, the sum would no longer be vectorised.
+    return jax.lax.optimization_barrier(sum(products[1:], products[0]).astype(x.dtype))
 
 
 def depthwise_gradients(

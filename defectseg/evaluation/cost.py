@@ -1,0 +1,70 @@
+"""Parameters and multiply-adds, counted from the model's own computation."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from defectseg.config import Config
+from defectseg.nn.lowering import stock_lowering
+from defectseg.nn.network import Network
+from defectseg.registry import ModelConfig
+from defectseg.serialisation import validated
+from input_pipeline.errors import UserError
+
+
+@dataclass(frozen=True)
+class Cost:
+    parameters: int
+    macs: int
+    """Multiply-adds of all convolutions and matrix products for one image, every head included."""
+
+
+def _macs(jaxpr: core.Jaxpr) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        params = equation.params
+        shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
+        if equation.primitive.name == "dot_general":
+            contracted = params["dimension_numbers"][0][0]
+            total += math.prod(shapes[-1]) * math.prod(shapes[0][axis] for axis in contracted)
+        elif equation.primitive.name == "conv_general_dilated":
+            taps = math.prod(shapes[1]) // shapes[1][params["dimension_numbers"].rhs_spec[0]]
+            # A transposed convolution is written as one over inserted zeros, which are not work.
+            total += math.prod(shapes[-1]) * taps // math.prod(params["lhs_dilation"])
+        else:
+            inner = [_macs(part) for part in core.jaxprs_in_params(params)]
+            # Only one branch of a `cond` runs, and the body of a `scan` runs `length` times.
+            total += max(inner, default=0) * params.get("length", 1)
+    return total
+
+
+def model_cost(config: ModelConfig, num_classes: int, image_size: int) -> Cost:
+    network = Network(config, num_classes, image_size)
+    image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.uint8)
+    with stock_lowering():
+        traced = jax.make_jaxpr(network.apply)(network.shapes, image)
+    return Cost(sum(a.size for a in network.shapes["params"].values()), _macs(traced.jaxpr))
+
+
+def summary(config: Config, size: int | None = None, classes: int | None = None) -> dict[str, Any]:
+    """The cost of a recipe's model, built for `size`, beside its paper's figures.
+
+    It reads no data. The number of classes is the recipe's where it names them, and else 2.
+    """
+    config = validated(config)
+    size = config.data.image_size if size is None else size
+    classes = (len(config.data.classes) or 2) if classes is None else classes
+    if size < 1 or classes < 2:
+        raise UserError("--size must be at least 1, and --classes at least 2.")
+    return {
+        "model": config.model.name,
+        "size": size,
+        "classes": classes,
+        **asdict(model_cost(config.model, classes, size)),
+        "details": config.model.describe(size),
+        "paper": [asdict(figure) for figure in config.model.paper_figures],
+    }

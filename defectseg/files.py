@@ -1,0 +1,39 @@
+"""Files that are whole or absent whenever the process dies, and that carry a format version."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from input_pipeline.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False)
+    write_atomically(path, (text + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged, or was not written by fortress-jax.") from None
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade fortress-jax."
+        )
+    return content

@@ -1,0 +1,52 @@
+"""Puts a JAX network behind the `Predictor`, which knows nothing of JAX."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+from jaxtyping import Array, Float32, UInt8
+
+from defectseg.config import Precision
+from defectseg.inference.card import ModelCard
+from defectseg.inference.predictor import Predictor
+from defectseg.inference.saved_model import read_model
+from defectseg.nn.devices import Devices
+from defectseg.nn.network import Network, Weights
+from defectseg.registry import import_models
+
+# Pixels in one device's share of a batch. A CPU is fastest while the maps stay in its cache.
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 256**2, 16 * 256**2
+
+
+def predictor_factory(
+    network: Network, card: ModelCard, devices: Devices, precision: Precision
+) -> Callable[[Weights], Predictor]:
+    """Makes predictors for any weights of this network. They share one compiled function."""
+    dtype = devices.dtype(precision)
+
+    def probabilities(
+        weights: Weights, tiles: UInt8[Array, "b s s 3"]
+    ) -> Float32[Array, "b s s classes"]:
+        return jax.nn.softmax(network.apply(weights, tiles, dtype)[0].logits)
+
+    forward = devices.jit(probabilities, in_shardings=(devices.replicated, devices.by_batch))
+    pixels = _CPU_PIXELS if devices.is_cpu else _ACCELERATOR_PIXELS
+    batch_size = len(devices.all) * min(max(pixels // card.image_size**2, 1), 64)
+
+    def with_weights(weights: Weights) -> Predictor:
+        placed = jax.device_put(weights, devices.replicated)
+        return Predictor(lambda tiles: forward(placed, tiles), card, batch_size)
+
+    return with_weights
+
+
+def load(
+    run: str | Path, *, models: str | Path | None = None, precision: Precision = "auto"
+) -> Predictor:
+    """The best model of a run folder, or a model folder, on all local devices.
+
+    `models` is the Python file that registers the architecture, where it is your own.
+    """
+    import_models(models)
+    saved = read_model(Path(run))
+    return predictor_factory(saved.network, saved.card, Devices(), precision)(saved.weights)

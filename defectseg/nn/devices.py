@@ -1,0 +1,83 @@
+"""Where a network runs, in what precision, and how it is compiled."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import platformdirs
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from defectseg.config import Precision
+from defectseg.nn import cpu
+
+logger = logging.getLogger(__name__)
+
+
+class Devices:
+    """Data parallelism: every device holds all the weights and a share of the batch."""
+
+    def __init__(self, devices: Sequence[jax.Device] | None = None) -> None:
+        self.all = list(devices or jax.local_devices())
+        self.is_cpu = self.all[0].platform == "cpu"
+        mesh = Mesh(np.array(self.all), ("batch",))
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self.by_batch = NamedSharding(mesh, PartitionSpec("batch"))
+
+    @classmethod
+    def for_batch(cls, batch_size: int) -> "Devices":
+        """As many local devices as can share a batch equally."""
+        local = jax.local_devices()
+        count = max(n for n in range(1, len(local) + 1) if batch_size % n == 0)
+        if count < len(local):
+            logger.warning(
+                "Using %d of %d devices. For all, make train.batch_size a multiple of %d.",
+                count,
+                len(local),
+                len(local),
+            )
+        return cls(local[:count])
+
+    def __str__(self) -> str:
+        return f"{len(self.all)} x {self.all[0].device_kind}"
+
+    def dtype(self, precision: Precision) -> jnp.dtype:
+        if precision == "auto":
+            precision = "bfloat16" if gains_from_bfloat16(self.all[0]) else "float32"
+        return jnp.dtype(precision)
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
+        use_compilation_cache()
+        compiler_options = cpu.COMPILER_OPTIONS if self.is_cpu else None
+        return jax.jit(function, compiler_options=compiler_options, **options)
+
+
+def gains_from_bfloat16(device: jax.Device) -> bool:
+    if device.platform == "tpu":
+        return True
+    if device.platform == "gpu":
+        # NVIDIA from Ampere on; Colab's T4 (7.5) only emulates it. AMD's have names, not numbers.
+        major = str(device.compute_capability).partition(".")[0]
+        return major.isdigit() and int(major) >= 8
+    # XLA uses a CPU's bfloat16 instructions from JAX 0.12 on.
+    cpuinfo = Path("/proc/cpuinfo")
+    return (
+        jax.__version_info__ >= (0, 12)
+        and cpuinfo.exists()
+        and "avx512_bf16" in cpuinfo.read_text()
+    )
+
+
+@functools.cache
+def use_compilation_cache() -> None:
+    """Keeps compiled programs in the user's cache folder, unless they have chosen another."""
+    if jax.config.jax_compilation_cache_dir is None:
+        from jax.experimental.compilation_cache import compilation_cache
+
+        compilation_cache.set_cache_dir(str(platformdirs.user_cache_path("fortress-jax") / "xla"))
+        # JAX decides at its first compilation whether there is a cache.
+        compilation_cache.reset_cache()

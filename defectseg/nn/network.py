@@ -1,0 +1,102 @@
+"""An NNX model as pure functions of named arrays, which is what jit, Orbax and files want."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, PRNGKeyArray, UInt8
+
+from defectseg.nn.contract import Outputs, as_outputs
+from defectseg.nn.devices import use_compilation_cache
+from defectseg.registry import ModelConfig
+from input_pipeline.errors import UserError
+
+# ImageNet's statistics, which the papers and the pretrained encoders use.
+MEAN = np.float32(255) * np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.float32(255) * np.array([0.229, 0.224, 0.225], np.float32)
+
+_STATISTICS = nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
+
+
+class Weights(TypedDict):
+    """Arrays by their dotted path in the model."""
+
+    params: dict[str, Any]
+    stats: dict[str, Any]
+
+
+def _name(path: tuple) -> str:
+    return ".".join(map(str, path))
+
+
+def _arrays(model: nnx.Module, kind: Any) -> dict[str, Any]:
+    flat = nnx.to_flat_state(nnx.state(model, kind))
+    return {_name(path): variable.get_value() for path, variable in flat}
+
+
+def weights_of(model: nnx.Module) -> Weights:
+    return Weights(params=_arrays(model, nnx.Param), stats=_arrays(model, _STATISTICS))
+
+
+class Network:
+    def __init__(self, config: ModelConfig, num_classes: int, image_size: int) -> None:
+        self.config, self.num_classes, self.image_size = config, num_classes, image_size
+        self._build: Callable[[Any], nnx.Module] = lambda seed: config.build(
+            num_classes=num_classes, image_size=image_size, rngs=nnx.Rngs(jax.random.key(seed))
+        )
+        model = nnx.eval_shape(lambda: self._build(0))
+        self._graph, self._state = nnx.split(model)
+        self.shapes = weights_of(model)
+
+    def init(self, seed: int) -> Weights:
+        """The weights that a run starts from."""
+        use_compilation_cache()
+        # It runs once, so optimising it would take longer than it saves.
+        draw = jax.jit(
+            lambda seed: weights_of(self._build(seed)),
+            compiler_options={"xla_backend_optimization_level": 0},
+        )
+        model = self.module(draw(seed))
+        self.config.load_pretrained(model)
+        return weights_of(model)
+
+    def module(self, weights: Weights, key: PRNGKeyArray | None = None) -> nnx.Module:
+        """The model with these weights. With a key it is in training mode, and draws from it."""
+        arrays = weights["params"] | weights["stats"]
+        streams = jax.random.key(0) if key is None else key
+        flat = []
+        for index, (path, variable) in enumerate(nnx.to_flat_state(self._state)):
+            if isinstance(variable, nnx.RngKey):
+                value = jax.random.fold_in(streams, index)
+            elif isinstance(variable, nnx.RngCount):
+                value = jnp.zeros((), jnp.uint32)
+            else:
+                value = arrays[_name(path)]
+            flat.append((path, variable.replace(value)))
+        model = nnx.merge(self._graph, nnx.from_flat_state(flat))
+        if key is None:
+            model.eval()
+        else:
+            model.train()
+        return model
+
+    def apply(
+        self,
+        weights: Weights,
+        images: UInt8[Array, "b h w 3"],
+        dtype: jax.typing.DTypeLike = jnp.float32,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Outputs, dict[str, Any]]:
+        """Float32 logits, and the statistics after this batch. A key selects training mode."""
+        model = self.module(weights, key)
+        outputs = as_outputs(model(((images - MEAN) / STD).astype(dtype)))  # type: ignore[operator]
+        expected = (*images.shape[:3], self.num_classes)
+        if outputs.logits.shape != expected:
+            raise UserError(
+                f"The model {self.config.name!r} must return logits of shape {expected}, "
+                f"not {outputs.logits.shape}."
+            )
+        return jax.tree.map(lambda x: x.astype(jnp.float32), outputs), _arrays(model, _STATISTICS)

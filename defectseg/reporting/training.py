@@ -1,0 +1,65 @@
+"""Pictures of a run: its curves, and its best model on validation photos."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from defectseg.inference.predictor import Predictor
+from defectseg.reporting.overlay import overlay
+from input_pipeline.dataset import IGNORE, Example
+
+_SAMPLES = 6
+
+
+def draw_curves(rows: Sequence[dict[str, Any]], path: Path) -> None:
+    panels = {
+        "Training loss": ["train/loss"],
+        "Validation": ["val/foreground_f1", "val/foreground_miou"],
+        "Learning rate": ["train/learning_rate"],
+    }
+    figure = Figure(figsize=(12, 3.4), layout="constrained")
+    for axes, (title, names) in zip(
+        figure.subplots(1, 3, sharex=True), panels.items(), strict=True
+    ):
+        for name in names:
+            known = [row for row in rows if row.get(name) is not None]
+            axes.plot([row["step"] for row in known], [row[name] for row in known], ".-", ms=4)
+        axes.set(title=title, xlabel="step", ylim=(0, 1 if title == "Validation" else None))
+        axes.grid(alpha=0.3)
+    figure.axes[1].legend(["foreground F1", "foreground mIoU"])
+    _save(figure, path)
+
+
+def draw_samples(examples: Iterable[Example], predictor: Predictor, path: Path) -> None:
+    """Shows the examples whose labels have the most classes. The scores play no part."""
+    card = predictor.card
+    chosen = heapq.nlargest(
+        _SAMPLES, examples, key=lambda e: len(np.unique(e.mask[e.mask != IGNORE]))
+    )
+    figure = Figure(figsize=(max(2 * len(chosen), 5), 6.6), layout="constrained")
+    grid = figure.subplots(3, len(chosen), squeeze=False)
+    for column, example in zip(grid.T, chosen, strict=True):
+        masks = (example.mask, predictor.predict(example.image).mask)
+        views = [example.image, *(overlay(example.image, mask, card.colours) for mask in masks)]
+        for axes, view in zip(column, views, strict=True):
+            axes.imshow(view)
+            axes.set(xticks=[], yticks=[])
+    for axes, label in zip(grid[:, 0], ("photo", "label", "prediction"), strict=True):
+        axes.set_ylabel(label)
+    patches = [Patch(color=tuple(np.divide(colour, 255))) for colour in card.colours[1:]]
+    legend = figure.legend(
+        patches, card.classes[1:], loc="outside lower center", ncols=8, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,111 @@
+"""A run folder: what is in it, and whether a config may continue it."""
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from defectseg.config import Config
+from defectseg.files import read_json, write_json
+from defectseg.serialisation import config_from_plain, flatten, to_plain
+from input_pipeline.errors import UserError
+
+# These cannot change what a run computes. Moved data is recognised by its record.
+_FREE_FIELDS = {"name", "data.path", "data.workers", "data.worker_kind", "train.checkpoint_minutes"}
+_LIBRARIES = (
+    "fortress-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "grain",
+    "numpy",
+)
+_ELSEWHERE = "To start another run, give a new --workdir."
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.description = self.path / "run.json"
+        self.data = self.path / "data.json"
+        self.scores = self.path / "scores.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.pictures = self.path / "pictures"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        """The run at `path`, or the one whose model folder `path` is."""
+        for folder in (cls(path), cls(Path(path).resolve().parent)):
+            named = Path(path).resolve() in (folder.path.resolve(), folder.model.resolve())
+            if named and folder.description.is_file():
+                return folder
+        raise UserError(
+            f"{path} is not a run folder: it has no run.json. Give one that `train` wrote."
+        )
+
+    def config(self) -> Config:
+        return config_from_plain(read_json(self.description)["config"])
+
+    def data_record(self) -> dict[str, Any]:
+        return read_json(self.data)["record"]
+
+    def has_progress(self) -> bool:
+        """Whether there is anything to lose. A run that failed at its start has nothing."""
+        steps = [p for p in self.checkpoints.glob("*") if p.name.isdigit()]
+        return bool(steps) or self.model.exists()
+
+    def check_config(self, config: Config) -> None:
+        """Refuses a folder that holds other files, or a run of another config."""
+        if not self.description.exists():
+            if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
+                raise UserError(f"{self.path} is not empty and is not a run. Give a new --workdir.")
+        elif self.has_progress():
+            old, new = (dict(flatten(to_plain(c))) for c in (self.config(), config))
+            changes = [
+                f"  {field}: {old.get(field)!r} -> {new.get(field)!r}"
+                for field in sorted((old.keys() | new.keys()) - _FREE_FIELDS)
+                if old.get(field) != new.get(field)
+            ]
+            if changes:
+                lines = [f"{self.path} holds a run with another config:", *changes, _ELSEWHERE]
+                raise UserError("\n".join(lines))
+
+    def describe(self, config: Config, record: dict[str, Any], devices: str) -> None:
+        """Records the run. Refuses to continue one on other data."""
+        started_with = {
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "devices": devices,
+        }
+        if self.has_progress():
+            old, new = dict(flatten(self.data_record())), dict(flatten(record))
+            if changed := sorted(k for k in old.keys() | new.keys() if old.get(k) != new.get(k)):
+                raise UserError(
+                    f"{self.path} was trained on other data: {config.data.path} differs from "
+                    f"{self.data} in {', '.join(changed[:5])}. {_ELSEWHERE}"
+                )
+            started_with = read_json(self.description)["started_with"]
+        write_json(self.description, {"config": to_plain(config), "started_with": started_with})
+        write_json(self.data, {"record": record})
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}. {_ELSEWHERE}") from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,67 @@
+"""The latest and the best training state, kept by Orbax."""
+
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as policies
+
+from defectseg.training.step import State
+
+
+@dataclass
+class Position:
+    """Where a run stands. With the state, it is all that resuming needs."""
+
+    step: int = 0
+    seconds: float = 0.0
+    progress: float = 0.0
+    best_step: int | None = None
+    best_f1: float = -1.0
+    validations_since_best: int = 0
+    finished: bool = False
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        def rank(metrics: dict[str, int]) -> int:
+            return metrics["rank"]
+
+        options = ocp.CheckpointManagerOptions(
+            best_fn=rank,
+            preservation_policy=policies.AnyPreservationPolicy(
+                [policies.LatestN(1), policies.BestN(get_metric_fn=rank, n=1)]
+            ),
+            cleanup_tmp_directories=True,
+            # Renamed before it is deleted, so that a kill leaves no half of a checkpoint.
+            todelete_subdir="deleted",
+            # The next step overwrites the state's buffers, which on a CPU are not copied.
+            enable_async_checkpointing=False,
+        )
+        self._trash = folder / "deleted"
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def latest(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, state: State, position: Position) -> None:
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(state), position=ocp.args.JsonSave(asdict(position))
+        )
+        # The newest checkpoint that was a best one is the best one.
+        rank = position.step if position.step == position.best_step else -1
+        self._manager.save(position.step, args=items, metrics={"rank": rank}, force=True)
+        shutil.rmtree(self._trash, ignore_errors=True)
+
+    def restore(self, step: int, like: Any) -> tuple[State, Position]:
+        """`like` gives shapes and shardings, so the devices may differ from those that saved."""
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore()
+        )
+        restored = self._manager.restore(step, args=items)
+        return restored["state"], Position(**restored["position"])
+
+    def close(self) -> None:
+        self._manager.close()

@@ -1,0 +1,34 @@
+"""A run's numbers, as JSON lines and TensorBoard events."""
+
+import json
+from typing import Any
+
+from tensorboardX import SummaryWriter
+
+from defectseg.files import write_atomically
+from defectseg.run_folder import RunFolder
+
+
+class Log:
+    """Opens the log at `step`. Rows after it are from work that a kill has undone."""
+
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._path = folder.metrics
+        # A kill can leave half a line after the last line break.
+        lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
+        self.rows: list[dict[str, Any]] = [
+            row for row in map(json.loads, lines) if row["step"] <= step
+        ]
+        write_atomically(self._path, "".join(json.dumps(row) + "\n" for row in self.rows).encode())
+        self._events = SummaryWriter(str(folder.tensorboard), purge_step=step + 1, flush_secs=10)
+
+    def write(self, step: int, values: dict[str, float | None]) -> None:
+        self.rows.append({"step": step, **values})
+        with self._path.open("a") as file:
+            file.write(json.dumps(self.rows[-1]) + "\n")
+        for name, value in values.items():
+            if value is not None:
+                self._events.add_scalar(name, value, step)
+
+    def close(self) -> None:
+        self._events.close()
