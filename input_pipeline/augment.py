@@ -108,7 +108,7 @@ def _draw_centre(
     extent = np.array(scene.mask.shape[::-1])
     middle, play = (extent - 1) / 2, np.maximum(extent - window, 0) / 2
     if on_defect and play.any() and (classes := scene.defect_points):
-        points = classes[rng.integers(len(classes))]
+        points = classes[int(rng.integers(len(classes)))]
         centre = points[rng.integers(len(points))] + rng.uniform(-0.35, 0.35, 2) * window
     else:
         # Drawn past the limit and pushed back, or the photo's rim would hardly ever be seen.

@@ -60,7 +60,7 @@ def colours_for(classes: Sequence[str]) -> tuple[Colour, ...]:
         # Steps of the golden ratio round the hue circle never come back to a used hue.
         rgb = colorsys.hsv_to_rgb((0.75 + 0.618034 * i) % 1, 0.55, (1.0, 0.6, 0.8)[i % 3])
         spare.append((round(255 * rgb[0]), round(255 * rgb[1]), round(255 * rgb[2])))
-    return ((0, 0, 0), *(known.pop(name, None) or spare.pop(0) for name in names[1:]))
+    return ((0, 0, 0), *(known.pop(name) if name in known else spare.pop(0) for name in names[1:]))
 
 
 def importance_for(classes: Sequence[str]) -> tuple[float, ...] | None:

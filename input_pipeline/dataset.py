@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,13 +37,13 @@ def open_dataset(config: DataConfig, record: dict[str, Any] | None = None) -> Da
     """
     if record is not None and record.get("format", 0) != RECORD_FORMAT:
         raise UserError("This run's data record is from another version of fortress-jax.")
-    listing = list_data(config)
-    dataset = _reopen(listing, config, record) if record else None
-    if dataset is None:
-        dataset = _open(listing, config, record)
+    if record:
+        dataset = _open_to_evaluate(replace(config, max_images=0), record)
+    else:
+        dataset = _open(list_data(config), config, None)
     counts = ", ".join(f"{len(split)} {key}" for key, split in dataset.splits.items())
     _log.info("Data: %s; %s", dataset.layout, counts)
-    if listing.classes:
+    if dataset.encoding.kind == Encoding.DRAWN:
         _log.info("Classes: %s", ", ".join(dataset.classes))
     else:
         _log.info("Masks: %s", dataset.encoding.describe())
@@ -91,9 +92,10 @@ def choose_encoding(
     if listing.classes:
         encoding = _of_drawn_labels(listing, config)
     else:
-        unnamed = not (listing.legend or config.mask_values) and config.mask_encoding == "auto"
-        if record and unnamed and (own := earlier_run.recorded_encoding(record, found.survey)):
-            return own
+        if record and not listing.legend:
+            if own := earlier_run.recorded_encoding(record, found.survey):
+                return own
+            config = earlier_run.fitting_mask_settings(config, found.survey)
         encoding = settle(found.survey, config, listing.legend, listing.dark_defects)
         values = (found.survey.stored if encoding.by_index else found.survey.shown).first_file
         for value in () if encoding.nearest else values.keys() - encoding.values.keys():
@@ -145,26 +147,37 @@ def split_data(
     return replace(dataset, fingerprints={n: fingerprint(t) for n, t in found.thumbnails.items()})
 
 
-def _reopen(listing: Listing, config: DataConfig, record: dict[str, Any]) -> Dataset | None:
-    """The run's own data, unchanged, needs no second check."""
+def _open_to_evaluate(config: DataConfig, record: dict[str, Any]) -> Dataset:
+    try:
+        listing = list_data(config)
+    except UserError as error:
+        if not config.path:
+            raise
+        # The config is the run's own, and may name folders that other data does not have.
+        plain = replace(config, name="folder", layout="auto", images="", masks="", mask_suffix="")
+        with suppress(UserError):
+            listing, config = list_data(plain), plain
+        if config is not plain:
+            raise error
     recorded = {name for names in record["splits"].values() for name in names}
     digests = {s.name: s.photo.digest() for s in listing.sources if s.name in recorded}
     splits = earlier_run.recorded_splits(record, digests)
     if splits is None:
-        return None
+        if config.path and config.name != "folder":  # nor has it the quirks of a published set
+            listing = list_data(replace(config, name="folder"))
+        return _open(listing, config, record)
+    if others := len(listing.sources) - len(splits):
+        _log.info("%d labelled photos were in none of the run's splits, and are left out.", others)
+    listing.sources = [source for source in listing.sources if source.name in splits]
     if listing.classes:
         encoding = earlier_run.in_run_classes(_of_drawn_labels(listing, config), record)
     else:
         encoding = Encoding.from_json(record)
     dataset = _build(listing, splits, encoding, record["labels_on_stored"], digests, config)
-    if listing.layout != record["layout"]:
-        return None
-    if dataset.signatures != (record["signature"], record["test_signature"]):
-        _log.warning("The labels have changed since the run was trained.")
-        return None
-    if others := len(listing.sources) - len(splits):
-        _log.info("%d labelled photos were in none of the run's splits, and are left out.", others)
-    return dataset
+    if dataset.signatures == (record["signature"], record["test_signature"]):
+        return dataset
+    _log.warning("The labels have changed since the run was trained.")
+    return _open(listing, config, record)
 
 
 def _build(

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from input_pipeline.config import DataConfig
 from input_pipeline.duplicates import Thumbnail, match_fingerprints
 from input_pipeline.encoding import Encoding
 from input_pipeline.groups import Links, connect
 from input_pipeline.mask_survey import MaskSurvey
+from input_pipeline.settle import settle
 from input_pipeline.sources import Problem, Source
 from input_pipeline.splits import Assignment, given_splits
 
@@ -40,6 +42,18 @@ def recorded_encoding(record: Record, survey: MaskSurvey) -> Encoding | None:
     if values <= {0, 255} and encoding.by_index:
         return None
     return encoding if values <= encoding.values.keys() else None
+
+
+def fitting_mask_settings(config: DataConfig, survey: MaskSurvey) -> DataConfig:
+    """The config, less the settings for the run's own masks if these masks are of another kind."""
+    plain = replace(config, mask_encoding="auto", mask_values=())
+    if plain == config:
+        return config
+    encoding = settle(survey, config)
+    pixels = (survey.stored if encoding.by_index else survey.shown).pixels
+    strange = not encoding.nearest and pixels.keys() - encoding.values.keys()
+    defects = sum(count for value, count in pixels.items() if encoding.values.get(value))
+    return plain if strange or defects > 0.8 * pixels.total() else config
 
 
 def in_run_classes(encoding: Encoding, record: Record) -> Encoding:

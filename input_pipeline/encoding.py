@@ -112,7 +112,7 @@ class Encoding:
             return cv2.LUT(pixels, table), unknown[pixels] if faulty else None
         mask, known = np.zeros((2, *pixels.shape[:2]), np.uint8)
         for value, index in self.values.items():
-            match = cv2.inRange(pixels, as_colour(value), as_colour(value))  # type: ignore[call-overload]
+            match: np.ndarray = cv2.inRange(pixels, as_colour(value), as_colour(value))
             known |= match
             mask |= match & np.uint8(index)
         return mask, known == 0

@@ -16,7 +16,8 @@ Link = tuple[str, str]
 
 _COPY = re.compile(
     r"(?:(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+"
-    r"|[-_ ]+(?:aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|copy|noisy|blur(?:red)?)"
+    r"|[-_ ]+(?:aug(?:mented)?|[hv]?flip(?:ped)?"
+    r"|mirror(?:ed)?|rot(?:ated?)?|copy|noisy|blur(?:red)?)"
     r"[-_ ]?(?:\d*|[hv]|lr|ud))+$|^aug(?:mented)?[-_]\d*[-_]?(?=.)"
 )
 _PIECE = re.compile(r"(.*?[^\W_].*?)[-_ .]*(?<![a-z])(?:frame|frm|tile|patch|crop)[-_ ]?\d.*")

@@ -47,11 +47,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map` on a few threads, with few results waiting at a time."""
+def in_parallel(function: Callable[[T], R], items: Sequence[T], ahead: int = 256) -> Iterator[R]:
+    """`map` on a few threads, with at most `ahead` results waiting."""
     with ThreadPoolExecutor(min(cores(), 8)) as pool:
-        for start in range(0, len(items), 256):
-            yield from pool.map(function, items[start : start + 256])
+        for start in range(0, len(items), ahead):
+            yield from pool.map(function, items[start : start + ahead])
 
 
 def affordable(sources: Sequence[Source], scan_all: bool) -> Sequence[Source]:

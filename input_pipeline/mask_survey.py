@@ -87,7 +87,7 @@ class MaskSurvey:
         pixels = self.shown.pixels
         if self._lossy:
             return True
-        if all(isinstance(value, int) and value < 128 or value == 255 for value in pixels):
+        if all(isinstance(value, int) and not 128 <= value < 255 for value in pixels):
             return self._most_values > 2 * FEW_VALUES
         if self._most_values > FEW_VALUES:
             return True
@@ -103,8 +103,8 @@ class MaskSurvey:
         """The values that soft masks had before the blur, with the pixels near each."""
         if self._zero_and_one:
             raise UserError(
-                f"{self._zero_and_one} holds only 0 and 1, while {self._busiest} has soft values up "
-                "to 255. Save all masks in one encoding."
+                f"{self._zero_and_one} holds only 0 and 1, while {self._busiest} has soft "
+                "values up to 255. Save all masks in one encoding."
             )
         values = list(self.shown.pixels)
         colours = np.array([as_colour(value) for value in values])

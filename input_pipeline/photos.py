@@ -118,7 +118,7 @@ def orientation_of(image: Image.Image) -> int:
     """The EXIF orientation, 1 to 8, that the image's pixels still need."""
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
-    value = image.getexif().get(ExifTags.Base.Orientation)
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(value) if value in range(1, 9) else 1
 
 

@@ -102,14 +102,14 @@ def _of_indices(
     by_index: bool,
 ) -> Encoding:
     top = max((v for v in levels if isinstance(v, int) and v != IGNORE), default=0)
-    if IGNORE in levels and config.mask_encoding == "auto" and not by_index:
-        if len(tally.white_alone) > tally.white_with_classes / 2:
-            raise UserError(
-                f"{tally.white_alone[0]} holds only 0 and 255, but {tally.first_file[top]} holds "
-                f"{top}, so 255 may be a defect or an unlabelled pixel. Set "
-                "data.mask_encoding=binary if every value but 0 is one defect class, "
-                "data.ignore_values='(255,)' if 255 is unlabelled, or data.mask_values."
-            )
+    unsettled = IGNORE in levels and config.mask_encoding == "auto" and not by_index
+    if unsettled and len(tally.white_alone) > tally.white_with_classes / 2:
+        raise UserError(
+            f"{tally.white_alone[0]} holds only 0 and 255, but {tally.first_file[top]} holds "
+            f"{top}, so 255 may be a defect or an unlabelled pixel. Set data.mask_encoding=binary "
+            "if every value but 0 is one defect class, data.ignore_values=255 if 255 is "
+            "unlabelled, or data.mask_values."
+        )
     listed = {entry.index: entry.name for entry in legend if entry.index is not None}
     if listed and not is_background(listed.get(0, "background")) and max(listed) < max(top, 1):
         listed = {index + 1: name for index, name in listed.items()}  # it omits the background

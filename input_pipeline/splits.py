@@ -125,7 +125,9 @@ def find_leaks(splits: Mapping[str, str], links: Links) -> list[Problem]:
                 reported.add(frozenset(group))
                 first = {splits[name]: name for name in sorted(group, reverse=True)}
                 parts = [
-                    f"{first[split]} ({split}{f', and {counts[split] - 1} more' * (counts[split] > 1)})"
+                    first[split]
+                    + f" with {counts[split] - 1} more" * (counts[split] > 1)
+                    + f" ({split})"
                     for split in SPLITS
                     if split in first
                 ]

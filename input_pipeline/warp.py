@@ -101,7 +101,7 @@ def _mend_thin_lines(mask: Mask, warped: Mask, sample: Callable[..., np.ndarray]
 
     Only those are touched, so wider defects keep their width.
     """
-    defects = cv2.inRange(mask, 1, IGNORE - 1)  # type: ignore[call-overload]
+    defects = cv2.inRange(mask, 1, IGNORE - 1)
     square = np.ones((2, 2), np.uint8)
     wide = cv2.dilate(cv2.erode(defects, square, anchor=(0, 0)), square, anchor=(1, 1))
     thin = cv2.subtract(defects, wide)

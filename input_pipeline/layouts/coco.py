@@ -79,7 +79,7 @@ def list_coco(tree: Tree, config: DataConfig) -> Listing:
     files = _read_files(tree)
     if not files:
         return listing
-    names = []
+    names: list[str] = []
     for entry, content in files.items():
         with parsing(tree.path(entry)):
             names += _category_names(content).values()

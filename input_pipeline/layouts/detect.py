@@ -51,7 +51,7 @@ def list_data(config: DataConfig) -> Listing:
                 "folder, use --config=fortress_custom, or set data.name=folder."
             )
         return list_generated(config)
-    tree = Tree(_root(config))
+    tree = Tree(data_folder(config))
     listing = _read(tree, config)
     published.adapt(listing, config.name)
     apply_split_lists(tree, listing)
@@ -69,7 +69,7 @@ def list_data(config: DataConfig) -> Listing:
     return listing
 
 
-def _root(config: DataConfig) -> Path:
+def data_folder(config: DataConfig) -> Path:
     root = Path(config.path).expanduser()
     if not config.path and config.name in published.ARCHIVES:
         return fetch(published.ARCHIVES[config.name], config.name)
@@ -89,6 +89,7 @@ def _no_data(config: DataConfig, cause: str) -> UserError:
 
 
 def _read(tree: Tree, config: DataConfig) -> Listing:
+    names: list[str]
     if config.layout != "auto":
         names = [config.layout]
     elif config.images:
@@ -113,8 +114,8 @@ def _read(tree: Tree, config: DataConfig) -> Listing:
                 _log.info(
                     "The folder also has labels for data.layout=%s, which are not used.", name
                 )
-        for error in errors:
-            _log.warning("Other labels in the folder are not used: %s", error)
+        for reason in errors:
+            _log.warning("Other labels in the folder are not used: %s", reason)
         return found[best]
     faults = [p.message for listing in found.values() for p in listing.problems if p.fatal]
     if errors or faults:

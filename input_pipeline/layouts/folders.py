@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from input_pipeline.config import DataConfig
@@ -107,7 +108,7 @@ def _pair(tree: Tree, photos: list[Entry], masks: list[Entry], affix: re.Pattern
                 stem = inner.stem
             found = exact.find(stem, mask.folder)
             if not found:
-                bare = bare or PhotoIndex(photos, lambda e: _PHOTO_AFFIX.sub("", e.stem, count=1))
+                bare = bare or PhotoIndex(photos, partial(_PHOTO_AFFIX.sub, "", count=1))
                 found = bare.find(stem, mask.folder)
         candidates.append((mask, found))
     pairs = attach(listing, candidates)

@@ -94,8 +94,11 @@ def list_labelme(tree: Tree, config: DataConfig) -> Listing:
         if found or content.get("imageData"):
             labels |= own
     index = listing.name_classes(sorted(labels, key=lambda label: (label.casefold(), label)))
-    pairs = [(p, File(tree.path(p)), label) for p, label in attach(listing, candidates)]
-    for named, photo, entry in (*pairs, *((e, EmbeddedPhoto(tree.path(e)), e) for e in embedded)):
+    pairs: list[tuple[Entry, Item, Entry]] = [
+        (p, File(tree.path(p)), label) for p, label in attach(listing, candidates)
+    ]
+    pairs += [(entry, EmbeddedPhoto(tree.path(entry)), entry) for entry in embedded]
+    for named, photo, entry in pairs:
         label = LabelMeLabel(tree.path(entry), photo, index, digests[entry])
         listing.sources.append(
             Source(named.name, photo, label, named.place.split or entry.place.split)

@@ -36,7 +36,7 @@ def read_legend(tree: Tree) -> list[LegendEntry]:
     for entry, legend in legends.items():
         if entry.stem == first.stem and legend != legends[first]:
             raise UserError(
-                f"{tree.path(first)} and {tree.path(entry)} name different classes. Make them agree."
+                f"{tree.path(first)} and {tree.path(entry)} name different classes. Correct one."
             )
     names = [canonical(entry.name) for entry in legends[first]]
     if len(set(names)) < len(names) or not all(names):

@@ -27,7 +27,7 @@ def import_tfds() -> Any:
         raise UserError("This needs TFDS: pip install 'fortress-jax[tfds]'") from None
     from tensorflow_datasets.core.utils import gcs_utils
 
-    # Otherwise TFDS asks Google's bucket about every data set, a private one's name included.
+    # Otherwise some versions of TFDS ask Google's bucket about every data set by name.
     gcs_utils._is_gcs_disabled = True
     return tfds
 
@@ -78,14 +78,16 @@ def list_prepared(tree: Tree, config: DataConfig) -> Listing:
         index = json.loads(path.read_bytes())
         if index["format"] > FORMAT:
             raise UserError(f"{path} is from a newer fortress-jax. Upgrade, or prepare it again.")
+        if index["generated"]:  # scores on it must still say so
+            listing.layout = "generated"
         listing.classes, listing.named = tuple(index["classes"]), index["named"]
         listing.colours = tuple((red, green, blue) for red, green, blue in index["colours"])
         for split, rows in index["splits"].items():
             shard = (str(path.parent), split, path.stat().st_mtime_ns)
-            for i, (name, photo, label, group) in enumerate(rows):
+            for i, (name, photo, label) in enumerate(rows):
                 items = (
                     Record(shard, i, name, "image", photo),
-                    Record(shard, i, name, "mask", label),
+                    Record(shard, i, name, "mask", str(label)),
                 )
-                listing.sources.append(Source(name, *items, split, group))
+                listing.sources.append(Source(name, *items, split, group=name))
     return listing

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -40,7 +40,8 @@ class Place(NamedTuple):
 @cache
 def place_of(folder: str) -> Place:
     roles: list[Role] = []
-    split, rest = None, []
+    rest: list[str] = []
+    split = None
     for part in folder.split("/"):
         part = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=JPEG)", " ", part)
         found: set[Role] = set()
@@ -130,18 +131,23 @@ class Tree:
 class PhotoIndex:
     """Finds a label's photo: by stem, in the folder that best matches the label's."""
 
-    def __init__(
-        self, photos: Iterable[Entry], key: Callable[[Entry], Hashable] | None = None
-    ) -> None:
-        self._by_stem: dict[Hashable, list[Entry]] = defaultdict(list)
+    def __init__(self, photos: Iterable[Entry], stem_of: Callable[[str], str] = str) -> None:
+        self._by_stem: dict[str, list[Entry]] = defaultdict(list)
+        self._by_place: dict[tuple[str, ...], dict[str, list[Entry]]] = defaultdict(dict)
         for photo in photos:
-            self._by_stem[key(photo) if key else photo.stem].append(photo)
+            stem = stem_of(photo.stem)
+            self._by_stem[stem].append(photo)
+            self._by_place[photo.place.rest].setdefault(stem, []).append(photo)
 
     def find(self, stem: str, folder: str) -> Sequence[Entry]:
         """The best matches. More than one means that the names do not tell."""
-        found, place = self._by_stem.get(stem, []), place_of(folder)
+        place = place_of(folder)
+        # Where masks/bridge has its images/bridge, a photo of that stem elsewhere is another one.
+        pool = self._by_place.get(place.rest, self._by_stem) if place.rest else self._by_stem
         found = [
-            e for e in found if None in (e.place.split, place.split) or e.place.split == place.split
+            entry
+            for entry in pool.get(stem, ())
+            if entry.place.split == place.split or None in (entry.place.split, place.split)
         ]
         for fits in (
             lambda e: e.folder == folder,

@@ -40,7 +40,8 @@ class YoloLabel(Drawn):
         for number, points in _read(self.path):
             if len(points) == 2:
                 corners = np.stack([points[0] - points[1] / 2, points[0] + points[1] / 2]) * size
-                cv2.rectangle(mask, *corners.astype(int).tolist(), IGNORE, cv2.FILLED)
+                first, last = corners.astype(int).tolist()
+                cv2.rectangle(mask, first, last, IGNORE, cv2.FILLED)
             else:
                 outlines.append((self.index[number], (points * size).astype(np.int32)))
         # The largest first, so that a crack across a stain stays visible.
@@ -61,7 +62,8 @@ def list_yolo(tree: Tree, config: DataConfig) -> Listing:
         if (found := photos.find(entry.stem, entry.folder))
         or (entry.role == "mask" and entry.stem not in ("classes", "labels"))
     ]
-    pairs, first_use, has_outlines = [], {}, False
+    first_use: dict[int, str] = {}
+    pairs, has_outlines = [], False
     for photo, entry in attach(listing, candidates):
         try:
             shapes = _read(tree.path(entry))

@@ -1,0 +1,36 @@
+"""Check a data set, and list everything that is wrong with it."""
+
+from pathlib import Path
+
+from experiments.command import add_json_flag, new_parser, parse_with_config, run
+
+
+def main(argv: list[str]) -> int:
+    parser = new_parser("check_data", __doc__)
+    parser.usage = "%(prog)s --data DIR [--json FILE] [--html FILE] [--config RECIPE]"
+    parser.add_argument("--data", metavar="DIR", help="the folder of photos and labels")
+    parser.add_argument(
+        "--html",
+        type=Path,
+        metavar="FILE",
+        help="the page with overlays (default: beside the JSON file, or data_check.html)",
+    )
+    add_json_flag(parser)
+    args, config = parse_with_config(parser, ["--config=fortress_custom", *argv])
+    config.data.path = args.data or config.data.path
+    if config.data.name == "folder" and not config.data.path:
+        parser.error("name the data with --data=DIR")
+
+    from defectseg.files import write_json
+    from defectseg.reporting.data_report import check_data, check_summary
+
+    page = args.html or (args.json or Path("data_check")).with_suffix(".html")
+    check = check_data(config.data, page)
+    if args.json:
+        write_json(args.json, check.to_plain())
+    print(f"{check_summary(check)}\nLook at the overlays: {page}")
+    return 0 if check.ok else 1
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,24 @@
+"""Write a data set as ArrayRecord files for TFDS and Cloud TPU."""
+
+import shlex
+from pathlib import Path
+
+from experiments.command import new_parser, parse_with_config, run
+
+
+def main(argv: list[str]) -> None:
+    parser = new_parser("prepare_data", __doc__)
+    parser.usage = "%(prog)s [--data DIR] [--config RECIPE] --output DIR"
+    parser.add_argument("--data", metavar="DIR", help="the folder of photos and labels")
+    parser.add_argument("--output", type=Path, metavar="DIR", required=True, help="a TFDS data_dir")
+    args, config = parse_with_config(parser, ["--config=fortress_custom", *argv])
+    config.data.path = args.data or config.data.path
+
+    from input_pipeline.prepare import prepare_data
+
+    folder = prepare_data(config.data, args.output)
+    print(f"Train on it with {shlex.quote(f'--config.data.path={folder}')}")
+
+
+if __name__ == "__main__":
+    run(main)
