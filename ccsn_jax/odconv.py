@@ -29,9 +29,8 @@ def odconv(
     x: Float[Array, "b h w c_in"], weights: Float[Array, "n k k c_in c_out"], alpha: Attentions
 ) -> Float[Array, "b h w c_out"]:
     """Eq. 2."""
-    mixed = weights if len(weights) == 1 else jnp.tensordot(alpha.kernel, weights, axes=1)
     kernels = (
-        mixed
+        jnp.tensordot(alpha.kernel, weights, axes=1)
         * alpha.spatial[:, :, :, None, None]
         * alpha.channel[:, None, None, :, None]
         * alpha.filter[:, None, None, None, :]

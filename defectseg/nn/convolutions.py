@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from defectseg.nn import cpu, cpu_dense, unfolding
-from defectseg.nn.lowering import convolve
+from defectseg.nn import cpu, cpu_dense, cpu_winograd, unfolding
+from defectseg.nn.lowering import Operation, convolve
 
 
 def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
@@ -24,6 +24,12 @@ def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: 
         rhs_dilation=(dilation, dilation),
         dimension_numbers=cpu_dense.LAYOUT,
         feature_group_count=groups,
+    )
+
+
+def _winograd(x: Array, kernel: Array, stock: Operation) -> Array:
+    return convolve(
+        x, kernel, stock=stock, cpu=cpu_winograd.conv, cpu_gradients=cpu_winograd.gradients
     )
 
 
@@ -44,6 +50,8 @@ def conv(
         g_x = cpu_dense.transposed(g, kernel.mT)[:, : x.shape[1], : x.shape[2]]
         return g_x, cpu_dense.strided_kernel_gradient(x, g, size)
 
+    if (stride, dilation) == (1, 1) and cpu_winograd.pays(x, kernel):
+        return _winograd(x, kernel, stock)
     if stride == 1:
         return convolve(x, kernel, stock=stock, cpu=stock, cpu_gradients=unstrided_gradients)
     if (stride, dilation) == (2, 1):
@@ -55,6 +63,8 @@ def per_sample_conv(
     x: Float[Array, "b h w c"], kernels: Float[Array, "b k k c d"]
 ) -> Float[Array, "b h w d"]:
     """Each image convolved with its own kernel, of odd size."""
+    if cpu_winograd.pays(x, kernels):
+        return _winograd(x, kernels, unfolding.per_sample)
     return convolve(
         x,
         kernels,

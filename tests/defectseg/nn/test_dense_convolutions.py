@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from defectseg.nn import cpu_winograd
 from defectseg.nn.convolutions import conv, conv_transpose, per_sample_conv
+from defectseg.nn.devices import Devices
 from defectseg.nn.lowering import stock_lowering
 
 LOWERINGS = pytest.mark.parametrize(
@@ -79,13 +80,24 @@ def test_conv_transpose_is_the_adjoint_of_a_strided_convolution(lowering, size):
     assert_close(actual, (y, g_x, g_kernel.swapaxes(2, 3)))
 
 
+# Large enough for Winograd's form, with either side the narrower, and with rows left over.
+WINOGRAD = [(3, 17, 16, 17, 19), (3, 1, 256, 19, 17), (5, 16, 16, 17, 19), (5, 130, 2, 19, 17)]
+
+
+@pytest.mark.parametrize(("size", "h", "w", "c", "d"), WINOGRAD)
+def test_wide_conv(size, h, w, c, d):
+    x, kernel, g = noise(2, h, w, c), noise(size, size, c, d), noise(2, h, w, d)
+    assert cpu_winograd.pays(x, kernel)
+    assert_close(with_gradients(conv)(x, kernel, g), by_definition(x, kernel, g))
+
+
 @LOWERINGS
 @pytest.mark.parametrize(
-    ("size", "h", "w"),
-    [(1, 3, 4), (3, 9, 6), (3, 32, 5), (5, 1, 2), (5, 32, 7), (5, 35, 4), (7, 5, 8)],
+    ("size", "h", "w", "c", "d"),
+    [(1, 3, 4, 3, 5), (3, 9, 6, 5, 3), (5, 1, 2, 3, 5), (7, 5, 8, 3, 5), *WINOGRAD],
 )
-def test_per_sample_conv(lowering, size, h, w):
-    x, kernels, g = noise(2, h, w, 3), noise(2, size, size, 3, 5), noise(2, h, w, 5)
+def test_per_sample_conv(lowering, size, h, w, c, d):
+    x, kernels, g = noise(2, h, w, c), noise(2, size, size, c, d), noise(2, h, w, d)
     with lowering():
         actual = with_gradients(per_sample_conv)(x, kernels, g)
     each = [by_definition(x[[n]], kernels[n], g[[n]]) for n in range(2)]
@@ -94,7 +106,7 @@ def test_per_sample_conv(lowering, size, h, w):
 
 
 def test_per_sample_conv_computes_in_the_dtype_of_the_images():
-    x, kernels, g = noise(2, 32, 8, 3), noise(2, 5, 5, 3, 5), noise(2, 32, 8, 5)
+    x, kernels, g = noise(2, 32, 8, 17), noise(2, 5, 5, 17, 19), noise(2, 32, 8, 19)
     run = with_gradients(per_sample_conv)
     narrow = run(x.astype(jnp.bfloat16), kernels, g.astype(jnp.bfloat16))
     assert [a.dtype for a in narrow] == [jnp.bfloat16, jnp.bfloat16, jnp.float32]
@@ -102,10 +114,10 @@ def test_per_sample_conv_computes_in_the_dtype_of_the_images():
 
 
 @LOWERINGS
-def test_per_sample_conv_needs_no_traffic_between_devices(lowering):
-    operands = noise(8, 32, 6, 3), noise(8, 5, 5, 3, 5), noise(8, 32, 6, 5)
-    batch = NamedSharding(Mesh(jax.devices()[:4], "batch"), PartitionSpec("batch"))
-    sharded = jax.device_put(operands, batch)
+@pytest.mark.parametrize("h", [6, 32], ids=["unfolded", "winograd"])
+def test_per_sample_conv_needs_no_traffic_between_devices(lowering, h):
+    operands = noise(8, h, 8, 17), noise(8, 5, 5, 17, 19), noise(8, h, 8, 19)
+    sharded = jax.device_put(operands, Devices(jax.devices()[:4]).by_batch)
     with lowering():
         compiled = with_gradients(per_sample_conv).lower(*sharded).compile()
     for collective in ("all-gather", "all-to-all", "all-reduce", "collective-permute"):
@@ -113,6 +125,18 @@ def test_per_sample_conv_needs_no_traffic_between_devices(lowering):
     actual = compiled(*sharded)
     assert all(a.addressable_shards[0].data.shape[0] == 2 for a in actual)
     assert_close(actual, with_gradients(per_sample_conv)(*operands))
+
+
+def test_wide_conv_exchanges_only_its_kernel_gradient():
+    devices = Devices(jax.devices()[:4])
+    x, kernel, g = noise(8, 8, 8, 17), noise(3, 3, 17, 19), noise(8, 8, 8, 19)
+    placed = jax.device_put(
+        (x, kernel, g), (devices.by_batch, devices.replicated, devices.by_batch)
+    )
+    compiled = with_gradients(conv).lower(*placed).compile()
+    for collective in ("all-gather", "all-to-all", "collective-permute"):
+        assert collective not in compiled.as_text()
+    assert_close(compiled(*placed), by_definition(x, kernel, g))
 
 
 @pytest.mark.parametrize(
