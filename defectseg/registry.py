@@ -33,7 +33,7 @@ class ModelConfig(abc.ABC):
 
     @abc.abstractmethod
     def build(self, *, num_classes: int, image_size: int, rngs: "nnx.Rngs") -> "nnx.Module":
-        """A new model (see `defectseg.nn.contract`). It runs under jit, so it does no I/O."""
+        """A new model (see `defectseg.nn.contract`). It is also traced, so it does no I/O."""
 
     def load_pretrained(self, model: "nnx.Module") -> None:  # noqa: B027
         """Replaces initial weights in place. Called when a run starts, and at no other time."""

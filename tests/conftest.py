@@ -20,3 +20,30 @@ def shared():
     if not path.is_dir():
         pytest.skip("needs the third-party data and reference values, which are not distributed")
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Overrides that shrink the quickstart to seconds, and still use dropout and accumulation."""
+    return {
+        "model.widths": "(4,8)",
+        "model.tikan.min_channels": "8",
+        "model.tikan.layers": "1",
+        "model.attention.mode": "none",
+        "data.image_size": "32",
+        "data.synthetic_images": "24",
+        "train.batch_size": "2",
+        "train.accumulate": "2",
+        "train.steps_per_epoch": "3",
+        "train.max_steps": "12",
+    }
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny, tmp_path_factory):
+    """A finished run. Copy it before changing it."""
+    import defectseg
+
+    return defectseg.train(
+        defectseg.load_config("quickstart", tiny), tmp_path_factory.mktemp("run")
+    )

@@ -51,7 +51,7 @@ class Devices:
         return jnp.dtype(precision)
 
     def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
-        use_compilation_cache()
+        _use_compilation_cache()
         compiler_options = cpu.COMPILER_OPTIONS if self.is_cpu else None
         return jax.jit(function, compiler_options=compiler_options, **options)
 
@@ -73,7 +73,7 @@ def gains_from_bfloat16(device: jax.Device) -> bool:
 
 
 @functools.cache
-def use_compilation_cache() -> None:
+def _use_compilation_cache() -> None:
     """Keeps compiled programs in the user's cache folder, unless they have chosen another."""
     if jax.config.jax_compilation_cache_dir is None:
         from jax.experimental.compilation_cache import compilation_cache

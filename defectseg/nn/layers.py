@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -12,8 +13,12 @@ from defectseg.nn.convolutions import conv, conv_transpose, depthwise
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
     """PyTorch's default initialisation, which both papers trained from."""
-    bound = 1 / math.sqrt(fan_in)
-    return nnx.Param(jax.random.uniform(rngs.params(), shape, minval=-bound, maxval=bound))
+    bound, key = 1 / math.sqrt(fan_in), rngs.params()
+    if isinstance(key, jax.core.Tracer):
+        return nnx.Param(jax.random.uniform(key, shape, minval=-bound, maxval=bound))
+    # JAX would compile its generator anew for each shape, which takes ten seconds for a network.
+    random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return nnx.Param(jax.device_put(random.uniform(-bound, bound, shape).astype(np.float32)))
 
 
 def _biased(y: Float[Array, "b h w c"], bias: nnx.Param | None) -> Float[Array, "b h w c"]:

@@ -1,6 +1,5 @@
 """An NNX model as pure functions of named arrays, which is what jit, Orbax and files want."""
 
-from collections.abc import Callable
 from typing import Any, TypedDict
 
 import jax
@@ -10,7 +9,6 @@ from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from defectseg.nn.contract import Outputs, as_outputs
-from defectseg.nn.devices import use_compilation_cache
 from defectseg.registry import ModelConfig
 from input_pipeline.errors import UserError
 
@@ -44,22 +42,18 @@ def weights_of(model: nnx.Module) -> Weights:
 class Network:
     def __init__(self, config: ModelConfig, num_classes: int, image_size: int) -> None:
         self.config, self.num_classes, self.image_size = config, num_classes, image_size
-        self._build: Callable[[Any], nnx.Module] = lambda seed: config.build(
-            num_classes=num_classes, image_size=image_size, rngs=nnx.Rngs(jax.random.key(seed))
-        )
         model = nnx.eval_shape(lambda: self._build(0))
         self._graph, self._state = nnx.split(model)
         self.shapes = weights_of(model)
 
+    def _build(self, seed: int) -> nnx.Module:
+        return self.config.build(
+            num_classes=self.num_classes, image_size=self.image_size, rngs=nnx.Rngs(seed)
+        )
+
     def init(self, seed: int) -> Weights:
         """The weights that a run starts from."""
-        use_compilation_cache()
-        # It runs once, so optimising it would take longer than it saves.
-        draw = jax.jit(
-            lambda seed: weights_of(self._build(seed)),
-            compiler_options={"xla_backend_optimization_level": 0},
-        )
-        model = self.module(draw(seed))
+        model = self._build(seed)
         self.config.load_pretrained(model)
         return weights_of(model)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, Scalar
 
 from defectseg.config import Config, TrainConfig
@@ -31,7 +32,9 @@ def optimiser(config: TrainConfig) -> optax.GradientTransformation:
 
 
 def initial_state(config: TrainConfig, weights: Weights) -> State:
-    return State(weights=weights, optimiser=optimiser(config).init(weights["params"]))
+    return State(
+        weights=weights, optimiser=optimiser(config).init(ravel_pytree(weights["params"])[0])
+    )
 
 
 def train_step(
@@ -58,10 +61,12 @@ def train_step(
 
         params = state["weights"]["params"]
         (loss, stats), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
-        changes, moments = update(gradients, state["optimiser"], params)
-        params = jax.tree.map(lambda p, change: p + learning_rate * change, params, changes)
-        state = State(weights=Weights(params=params, stats=stats), optimiser=moments)
-        return state, {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}
+        # One vector for the optimiser, in place of several kernels for each of hundreds of arrays.
+        (values, unravel), gradient = ravel_pytree(params), ravel_pytree(gradients)[0]
+        change, moments = update(gradient, state["optimiser"], values)
+        weights = Weights(params=unravel(values + learning_rate * change), stats=stats)
+        metrics = {"loss": loss, "gradient_norm": jnp.linalg.norm(gradient)}
+        return State(weights=weights, optimiser=moments), metrics
 
     whole = devices.replicated
     return devices.jit(

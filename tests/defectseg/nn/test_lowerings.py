@@ -1,0 +1,95 @@
+"""Each fast form against XLA's stock operation, outputs and gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise
+from defectseg.nn.normalisation import BatchNorm
+from defectseg.nn.resampling import max_pool
+
+NHWC = ("NHWC", "HWIO", "NHWC")
+
+
+def draw(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def assert_same_with_gradients(ours, theirs, *args, tolerance=2e-5):
+    def both(function):
+        y, pull = jax.vjp(function, *args)
+        return y, *pull(jnp.asarray(draw(*y.shape, 1)[..., 0], y.dtype))
+
+    for got, want in zip(*jax.jit(lambda: (both(ours), both(theirs)))(), strict=True):
+        assert got.dtype == want.dtype
+        got, want = np.asarray(got, np.float32), np.asarray(want, np.float32)
+        np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())
+
+
+def stock_depthwise(x, kernel):
+    return jax.lax.conv_general_dilated(
+        x, kernel[:, :, None].astype(x.dtype), (1, 1), "SAME", None, None, NHWC, x.shape[-1]
+    )
+
+
+@pytest.mark.parametrize(("size", "h", "w"), [(3, 16, 9), (3, 11, 4), (5, 12, 7), (7, 1, 2)])
+def test_depthwise(size, h, w):
+    assert_same_with_gradients(depthwise, stock_depthwise, draw(2, h, w, 3), draw(size, size, 3))
+
+
+def test_depthwise_in_bfloat16():
+    x = draw(2, 16, 9, 3).astype(jnp.bfloat16)
+    assert_same_with_gradients(depthwise, stock_depthwise, x, draw(3, 3, 3), tolerance=2e-2)
+
+
+@pytest.mark.parametrize("side", [2, 17])
+def test_pointwise(side):
+    def stock(x, kernel):
+        return jax.lax.conv_general_dilated(x, kernel[None, None], (1, 1), "SAME", None, None, NHWC)
+
+    assert_same_with_gradients(pointwise, stock, draw(3, side, side, 5), draw(5, 4))
+
+
+def test_two_by_two_transposed():
+    def stock(x, kernel):
+        return jax.lax.conv_transpose(x, kernel[::-1, ::-1], (2, 2), "VALID")
+
+    assert_same_with_gradients(conv_transpose, stock, draw(2, 3, 5, 4), draw(2, 2, 4, 6))
+
+
+def test_max_pool():
+    assert_same_with_gradients(
+        max_pool, lambda x: nnx.max_pool(x, (2, 2), (2, 2)), draw(2, 6, 4, 3)
+    )
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_batch_norm_against_flax(relu):
+    def run(layer, x, scale, bias):
+        layer.scale[...], layer.bias[...] = scale, bias
+        return layer(x)
+
+    def flax(*args):
+        y = run(nnx.BatchNorm(3, rngs=nnx.Rngs(0)), *args)
+        return jax.nn.relu(y) if relu else y
+
+    args = 2 + 3 * draw(2, 8, 5, 3), draw(3), draw(1, 3)[0]
+    assert_same_with_gradients(lambda *args: run(BatchNorm(3, relu=relu), *args), flax, *args)
+
+
+def test_running_statistics_follow_pytorch():
+    x, layer = 2 + 3 * draw(2, 2, 2, 3), BatchNorm(3)
+    layer(jnp.asarray(x))
+    np.testing.assert_allclose(layer.mean[...], 0.1 * x.mean((0, 1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(layer.var[...], 0.9 + 0.1 * x.var((0, 1, 2), ddof=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
+def test_only_a_cpu_gets_the_workaround(platform, convolutions):
+    gradient = jax.value_and_grad(lambda x, kernel: depthwise(x, kernel).sum(), argnums=(0, 1))
+    export = jax.export.export(jax.jit(gradient), platforms=[platform])
+    module = export(draw(2, 8, 8, 3), draw(3, 3, 3)).mlir_module()
+    assert module.count("stablehlo.convolution") == convolutions
+    assert ("optimization_barrier" in module) == (platform == "cpu")

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+import defectseg
+from defectseg import UserError, load_config
+from defectseg.recipe import bundled_recipes
+from defectseg.serialisation import config_from_plain, flatten, to_plain
+
+
+@pytest.mark.parametrize("name", bundled_recipes())
+def test_every_recipe_survives_json(name):
+    config = load_config(name)
+    assert config_from_plain(json.loads(json.dumps(to_plain(config)))) == config
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "value"),
+    [
+        ("train.max_minutes", "10", 10.0),
+        ("train.patience", "None", None),
+        ("train.test_at_end", "false", False),
+        ("data.path", "2024", "2024"),
+        ("data.path", "None", "None"),
+        ("data.path", "(a, b)", "(a, b)"),
+        ("data.classes", "background,loose gasket", ["background", "loose gasket"]),
+        ("data.classes", "('ok', 'rust, deep')", ["ok", "rust, deep"]),
+        ("model.widths", "8,16", [8, 16]),
+        ("model.attention.kernels", "5", [5]),
+        ("model.attention.mode", "none", "none"),
+        ("loss.class_weights", "inverse_frequency", "inverse_frequency"),
+        ("loss.class_weights", "[1, 2.5]", [1.0, 2.5]),
+    ],
+)
+def test_overrides(path, text, value):
+    assert dict(flatten(to_plain(load_config("quickstart", {path: text}))))[path] == value
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "message"),
+    [
+        ("train.max_step", "5", "Did you mean train.max_steps"),
+        ("train.batch_size", "0", "train.batch_size is '0'"),
+        ("train.learning_rate", "nan", "train.learning_rate"),
+        ("model.tikan.grid", "many", "model.tikan.grid is 'many'"),
+        ("model.attention.mode", "both", "'fusion', 'sequential'"),
+        ("model.attention.kernels", "4", "must be odd"),
+        ("loss.class_weights", "inverse", "loss.class_weights is"),
+        ("model", "fortres", "Choose one of .*fortress"),
+    ],
+)
+def test_mistakes_name_the_field(path, text, message):
+    with pytest.raises(UserError, match=message):
+        load_config("quickstart", {path: text})
+
+
+def test_a_misspelt_attribute_is_refused():
+    config = load_config("quickstart")
+    config.train.max_step = 5
+    with pytest.raises(UserError, match=r"no field train\.max_step"):
+        defectseg.train(config)
+
+
+def test_a_real_path_comes_before_a_bundled_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load_config("configs/quickstart.py").data.image_size == 96
+    with pytest.raises(UserError, match="no recipe"):
+        load_config("mine/quickstart.py")
+    (tmp_path / "configs").mkdir()
+    text = bundled_recipes()["quickstart"].read_text().replace("image_size=96", "image_size=48")
+    (tmp_path / "configs/quickstart.py").write_text(text)
+    assert load_config("configs/quickstart.py").data.image_size == 48

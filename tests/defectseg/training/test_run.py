@@ -1,0 +1,169 @@
+import dataclasses
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+import defectseg
+from defectseg import UserError
+from defectseg.run_folder import RunFolder
+from defectseg.training import trainer
+from defectseg.training.validation import ValidationSample
+from input_pipeline.dataset import Example, open_dataset
+
+# Trains until the file operation named by its arguments, and is killed just before it.
+KILLED = """
+import json, os, re, signal, sys
+import defectseg
+
+overrides, workdir, event, pattern, count = sys.argv[1:]
+seen = []
+
+def kill(name, args):
+    if name == event and re.search(pattern, str(args[0])):
+        seen.append(args)
+        if len(seen) == int(count):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(kill)
+defectseg.train(defectseg.load_config("quickstart", json.loads(overrides)), workdir)
+"""
+
+
+def log(workdir, key):
+    rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [(row["step"], row[key]) for row in rows if key in row]
+
+
+def saved_weights(workdir):
+    return safetensors.numpy.load_file(workdir / "model/weights.safetensors")
+
+
+def test_a_killed_run_ends_like_one_left_alone(tiny, tiny_run, tmp_path):
+    kills = [
+        ("open", "metrics.jsonl$", 3, ["3"]),  # Between checkpoints, in mid-accumulation.
+        ("os.rename", r"/9\.orbax-checkpoint-tmp[^/]*$", 1, ["6"]),  # While saving one.
+        ("os.rename", r"weights.*partial$", 1, ["6"]),  # While saving the model.
+    ]
+    for *moment, latest in kills:
+        command = [sys.executable, "-c", KILLED, json.dumps(tiny), tmp_path, *map(str, moment)]
+        process = subprocess.run(command, capture_output=True, text=True)
+        assert process.returncode == -signal.SIGKILL, process.stderr
+        assert sorted(p.name for p in (tmp_path / "checkpoints").glob("?"))[-1:] == latest
+    result = defectseg.train(defectseg.load_config("quickstart", tiny), tmp_path)
+
+    assert result.evaluation == tiny_run.evaluation
+    np.testing.assert_equal(saved_weights(tmp_path), saved_weights(tiny_run.workdir))
+    for key in ("train/loss", "train/gradient_norm", "val/f1"):
+        assert log(tmp_path, key) == log(tiny_run.workdir, key)
+    assert not list((tmp_path / "checkpoints").glob("*tmp*"))
+
+
+def test_the_run_describes_itself_and_keeps_the_best_model(tiny, tiny_run):
+    folder = RunFolder(tiny_run.workdir)
+    assert folder.config() == defectseg.load_config("quickstart", tiny)
+    assert json.loads(folder.description.read_text())["format_version"] == 1
+    assert sum(map(len, folder.data_record()["splits"].values())) == 24
+    assert list(folder.tensorboard.glob("events.out.tfevents*"))
+    for picture in ("curves.png", "samples.png"):
+        assert Image.open(folder.pictures / picture).width > 400
+    validations = log(folder.path, "val/foreground_f1")
+    assert [step for step, _ in validations] == [3, 6, 9, 12]
+    best = max(f1 for _, f1 in validations)
+    assert defectseg.evaluate(folder.path, split="val").scores.foreground_f1 == pytest.approx(best)
+
+
+def test_evaluate_scores_what_predict_gives_from_the_model_folder_alone(tiny_run, tmp_path):
+    predictor = defectseg.load(shutil.copytree(tiny_run.workdir / "model", tmp_path / "copy"))
+    test = open_dataset(RunFolder(tiny_run.workdir).config().data).splits["test"]
+    confusion = np.zeros((5, 5), int)
+    for i in range(len(test)):
+        np.add.at(confusion, (test[i].mask, predictor.predict(test[i].image).mask), 1)
+    evaluation = defectseg.evaluate(tiny_run.workdir)
+    assert evaluation.scores.confusion == confusion.tolist()
+    assert evaluation.data == "generated images"
+
+
+def test_a_changed_config_is_refused_with_the_difference(tiny, tiny_run):
+    config = defectseg.load_config("quickstart", tiny | {"model.tikan.grid": 7, "data.workers": 2})
+    with pytest.raises(UserError, match=r"model.tikan.grid: 5 -> 7\nTo start"):
+        defectseg.train(config, tiny_run.workdir)
+
+
+def test_changed_data_is_refused(tiny_run):
+    folder = RunFolder(tiny_run.workdir)
+    record = folder.data_record()
+    record["splits"]["train"].pop()
+    with pytest.raises(UserError, match=r"other data.*splits\.train"):
+        folder.describe(folder.config(), record, "cpu")
+
+
+def test_other_files_and_a_busy_run_are_left_alone(tiny, tmp_path):
+    config = defectseg.load_config("quickstart", tiny)
+    with RunFolder(tmp_path).locked(), pytest.raises(UserError, match="Another process"):
+        defectseg.train(config, tmp_path)
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(UserError, match="not empty"):
+        defectseg.train(config, tmp_path)
+
+
+def test_a_non_finite_loss_names_its_step_and_keeps_the_checkpoint(
+    tiny, tiny_run, tmp_path, monkeypatch
+):
+    config, rate = defectseg.load_config("quickstart", tiny), trainer.learning_rate
+    with monkeypatch.context() as patch:
+        # The update of step 4 ruins the weights, so step 5 has no finite loss.
+        patch.setattr(trainer, "learning_rate", lambda c, p: rate(c, p) if p < 3 / 12 else np.nan)
+        with pytest.raises(UserError, match=r"not finite at step 5\. The checkpoint of step 3"):
+            defectseg.train(config, tmp_path)
+    defectseg.train(config, tmp_path)
+    np.testing.assert_equal(saved_weights(tmp_path), saved_weights(tiny_run.workdir))
+
+
+def test_patience_stops_a_run_for_good(tiny, tiny_run, tmp_path, monkeypatch):
+    f1s = iter([0.2, 0.5, 0.4, 0.3, 0.5, 0.5])
+
+    def validate(self, weights):
+        scores = dataclasses.replace(tiny_run.evaluation.scores, foreground_f1=next(f1s))
+        return dataclasses.replace(tiny_run.evaluation, scores=scores)
+
+    monkeypatch.setattr(trainer.Trainer, "validate", validate)
+    config = defectseg.load_config(
+        "quickstart", tiny | {"train.patience": 2, "train.max_steps": 99}
+    )
+    for _ in range(2):
+        result = defectseg.train(config, tmp_path)
+        assert (result.steps, result.best_step) == (12, 6)
+
+
+def test_large_validation_photos_are_sampled_at_their_own_scale():
+    image = np.random.default_rng(0).integers(0, 255, (320, 640, 3), np.uint8)
+    split, data = [Example("a", image, image[..., 0])] * 2, defectseg.DataConfig(image_size=32)
+    assert ValidationSample(split, data, 2 * 320 * 640).is_whole
+    sample = ValidationSample(split, data, 10 * 32 * 32)
+    assert not sample.is_whole
+    assert [part.mask.shape for part in sample] == [(32, 32)] * 10
+    assert all((part.image[..., 0] == part.mask).all() for part in sample)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("model.json", lambda b: b.replace(b'version": 1', b'version": 99'), "Upgrade"),
+        ("model.json", lambda b: b[:40], "damaged"),
+        ("model.json", lambda b: b.replace(b'"fortress"', b'"os.system"'), "no model named"),
+        ("model.json", lambda b: b.replace(b'"grid": 5', b'"grid": 6'), "coefficients"),
+        ("weights.safetensors", lambda b: b[:-9], "damaged"),
+    ],
+)
+def test_a_bad_saved_model_is_refused(tiny_run, tmp_path, file, change, message):
+    path = shutil.copytree(tiny_run.workdir / "model", tmp_path / "model") / file
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(UserError, match=message):
+        defectseg.load(path.parent)

@@ -1,0 +1,87 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import defectseg
+from defectseg.nn.devices import Devices
+from defectseg.nn.network import Network
+from defectseg.training.checkpoints import Checkpoints, Position
+from defectseg.training.step import initial_state, optimiser, train_step
+
+random = np.random.default_rng(0)
+BATCH = {
+    "image": random.integers(0, 255, (8, 16, 16, 3), np.uint8),
+    "mask": random.choice(np.uint8([0, 1, 255]), (8, 16, 16)),
+}
+
+
+def arguments(number):
+    return BATCH, np.int32(0), np.int32(number), np.float32(1e-3)
+
+
+@pytest.fixture(scope="module")
+def prepare(tiny):
+    def prepare(devices, **train):
+        overrides = {"model.attention.mode": "fusion", "model.attention.kernels": (3,)}
+        overrides |= {f"train.{k}": v for k, v in ({"accumulate": 1} | train).items()}
+        config = defectseg.load_config("quickstart", tiny | overrides)
+        network = Network(config.model, 2, 16)
+        state = jax.device_put(initial_state(config.train, network.init(0)), devices.replicated)
+        return train_step(network, config, np.ones(2, np.float32), devices), state
+
+    return prepare
+
+
+def test_eight_devices_match_one_and_a_checkpoint_moves_between_them(prepare, tmp_path):
+    one, eight = Devices(jax.devices()[:1]), Devices()
+    assert len(eight.all) == 8
+    (step_1, state_1), (step_8, state_8) = prepare(one), prepare(eight)
+    step_8 = step_8.lower(state_8, *arguments(0)).compile()
+    assert not re.search("all-gather|all-to-all", step_8.as_text())
+
+    checkpoints, losses = Checkpoints(tmp_path), []
+    for number in range(3):
+        donated = jax.tree.leaves(state_1)[0]
+        state_1, metrics_1 = step_1(state_1, *arguments(number))
+        state_8, metrics_8 = step_8(state_8, *arguments(number))
+        assert donated.is_deleted()
+        assert metrics_8["loss"] == pytest.approx(float(metrics_1["loss"]), rel=1e-5)
+        assert metrics_8["gradient_norm"] == pytest.approx(float(metrics_1["gradient_norm"]), 1e-3)
+        losses.append(metrics_1["loss"])
+        if number == 0:  # The two swap states.
+            checkpoints.save(state_1, Position(step=1))
+            moved = checkpoints.restore(1, state_8)[0]
+            checkpoints.save(state_8, Position(step=2))
+            state_1, state_8 = checkpoints.restore(2, state_1)[0], moved
+            assert len(jax.tree.leaves(moved)[0].devices()) == 8
+    assert losses[2] < losses[0]
+
+
+def test_bfloat16_keeps_the_state_and_loss_in_float32(prepare):
+    step, state = prepare(Devices(jax.devices()[:1]), precision="bfloat16")
+    traced = step.trace(state, *arguments(0))
+    state, metrics = traced.out_info
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((state["weights"], metrics))} == {"float32"}
+    products = re.findall(r"stablehlo.dot_general.*-> tensor<.*x(\w+)>", traced.lower().as_text())
+    assert set(products) == {"bf16"}
+
+
+def test_accumulation_makes_one_update_from_the_mean_gradient():
+    params, first, second = np.float32([[1, 2], [3, -1], [-1, -3]])
+    accumulating, plain = (optimiser(defectseg.TrainConfig(accumulate=n)) for n in (2, 1))
+    waiting, state = accumulating.update(first, accumulating.init(params), params)
+    change, _ = accumulating.update(second, state, params)
+    assert not waiting.any()
+    np.testing.assert_allclose(
+        change, plain.update((first + second) / 2, plain.init(params), params)[0]
+    )
+
+
+def test_the_latest_and_the_best_checkpoint_are_kept(tmp_path):
+    for step, best in [(1, None), (2, 2), (3, 2), (4, 4), (5, 4), (6, 4)]:
+        checkpoints = Checkpoints(tmp_path)
+        checkpoints.save({"x": np.full(2, step)}, Position(step=step, best_step=best))
+        checkpoints.close()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["4", "6"]
