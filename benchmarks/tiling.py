@@ -2,6 +2,7 @@
 
     python -m benchmarks.tiling --run=RUN --photos=DIR [--json=FILE]
     python -m benchmarks.tiling --run=RUN --parts memory --megapixels=100
+    python -m benchmarks.tiling --run=RUN --parts --data=DIR    (tiled against whole photos)
 
 Each memory figure is the peak of a process of its own, which runs the real command.
 """
@@ -74,6 +75,30 @@ def rate(model: Path, photos: Path, scratch: Path) -> dict[str, Any]:
     }
 
 
+def tiled_and_whole(model: Path, data: Path) -> dict[str, Any]:
+    """IoU of defect against background, pooled over the validation split, predicted both ways."""
+    import numpy as np
+
+    import defectseg
+    from input_pipeline.classes import IGNORE
+    from input_pipeline.dataset import open_dataset
+
+    predictor = defectseg.load(model)
+    split = open_dataset(defectseg.DataConfig(path=str(data))).splits["val"]
+    overlaps = {"tiled": np.zeros(2), "whole": np.zeros(2)}
+    for example in (split[index] for index in range(len(split))):
+        height, width = example.mask.shape
+        padded = np.pad(example.image, ((0, -height % 32), (0, -width % 32), (0, 0)), "reflect")
+        whole = np.asarray(predictor.forward(np.stack([padded] * predictor.batch_size)))
+        masks = predictor.predict(example.image).mask, whole[0, :height, :width].argmax(-1)
+        labelled = example.mask != IGNORE
+        for total, mask in zip(overlaps.values(), masks, strict=True):
+            found, truth = mask[labelled] > 0, example.mask[labelled] > 0
+            total += (found & truth).sum(), (found | truth).sum()
+    scores = {f"iou_{way}": round(both / either, 4) for way, (both, either) in overlaps.items()}
+    return {"labelled_photos": len(split), **scores}
+
+
 def _scene(height: int, width: int) -> "np.ndarray":
     """A generated surface with defects, mirrored out to any size."""
     import numpy as np
@@ -119,10 +144,11 @@ def peak_megabytes(model: Path, source: Path) -> int:
 def main(argv: list[str]) -> None:
     parser = new_parser("tiling", __doc__)
     parser.add_argument("--run", type=Path, required=True, help="a run folder")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--photos", type=Path, help="for the rate; by default a generated 12 MP")
     parser.add_argument("--megapixels", type=float, default=100, help="for the memory")
     parser.add_argument("--frames", type=int, default=60, help="of the shorter video")
+    parser.add_argument("--data", type=Path, help="labelled photos larger than a tile, for IoU")
     parser.add_argument("--json", type=Path, help="also write the results here")
     flags = parser.parse_args(argv)
 
@@ -141,6 +167,8 @@ def main(argv: list[str]) -> None:
             if not flags.photos:
                 _write_photo(scratch / "photo.jpg", 12)
             results |= rate(flags.run, flags.photos or scratch / "photo.jpg", scratch)
+    if flags.data:
+        results |= tiled_and_whole(flags.run, flags.data)
     print(json.dumps(results, indent=2))
     if flags.json:
         flags.json.write_text(json.dumps(results, indent=2))

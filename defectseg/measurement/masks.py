@@ -38,13 +38,17 @@ def measure(
         input /= "masks"
     sources = find_sources(input, PHOTO_SUFFIXES | {".gif"})
     with claim(output, "measure", input) as folder:
-        masks = open_masks(
-            [source.path for source in sources],
-            classes,
-            mask_encoding=mask_encoding,
-            mask_values=mask_values,
-            ignore_values=ignore_values,
-        )
+        try:
+            masks = open_masks(
+                [source.path for source in sources],
+                classes,
+                mask_encoding=mask_encoding,
+                mask_values=mask_values,
+                ignore_values=ignore_values,
+            )
+        except UserError as error:
+            hint = f" Every image under {input} is read as a mask." if input.is_dir() else ""
+            raise UserError(f"{error}{hint}") from None
         images, failures = [], {}
         for source in tqdm(sources, unit="mask", disable=None if progress else True):
             try:
