@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from experiments.command import add_json_flag, new_parser, parse_with_config, run
+from experiments.command import add_json_flag, new_parser, parse_with_overrides, run
 
 
 def main(argv: list[str]) -> int:
@@ -16,14 +16,16 @@ def main(argv: list[str]) -> int:
         help="the page with overlays (default: beside the JSON file, or data_check.html)",
     )
     add_json_flag(parser)
-    args, config = parse_with_config(parser, ["--config=fortress_custom", *argv])
-    config.data.path = args.data or config.data.path
-    if config.data.name == "folder" and not config.data.path:
-        parser.error("name the data with --data=DIR")
+    args, overrides = parse_with_overrides(parser, ["--config=fortress_custom", *argv])
 
+    from defectseg import load_config
     from defectseg.files import write_json
     from defectseg.reporting.data_report import check_data, check_summary
 
+    config = load_config(args.config, overrides)
+    config.data.path = args.data or config.data.path
+    if config.data.name == "folder" and not config.data.path:
+        parser.error("name the data with --data=DIR")
     page = args.html or (args.json or Path("data_check")).with_suffix(".html")
     check = check_data(config.data, page)
     if args.json:

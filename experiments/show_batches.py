@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from experiments.command import new_parser, parse_with_config, run
+from experiments.command import new_parser, parse_with_overrides, run
 
 
 def main(argv: list[str]) -> None:
@@ -11,13 +11,14 @@ def main(argv: list[str]) -> None:
         "--output", type=Path, default=Path("batches.png"), help="default: %(default)s"
     )
     parser.add_argument("--images", type=int, default=32, help="how many (default: %(default)s)")
-    args, config = parse_with_config(parser, argv)
+    args, overrides = parse_with_overrides(parser, argv)
 
     from tabulate import tabulate
 
+    from defectseg import load_config
     from defectseg.reporting.batch_sheet import show_batches
 
-    counts = show_batches(config, args.output, args.images)
+    counts = show_batches(load_config(args.config, overrides), args.output, args.images)
     print(tabulate(counts.items(), ["class", f"images of {args.images}"]))
     print(f"\nSheet: {args.output}")
 

@@ -106,8 +106,8 @@ def _index(dataset: Dataset) -> dict[str, Any]:
         "named": dataset.encoding.named,
         "splits": {
             key: [
-                (s.name, dataset.digests[s.name], s.label and s.label.digest())
-                for s in split.sources
+                (name, dataset.digests[name], label)
+                for name, label in zip(split.names, split.label_digests, strict=True)
             ]
             for key, split in dataset.splits.items()
         },

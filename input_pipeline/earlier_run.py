@@ -38,8 +38,8 @@ def recorded_encoding(record: Record, survey: MaskSurvey) -> Encoding | None:
     if encoding.nearest:
         return encoding if survey.is_soft() and len(survey.levels()) > 2 else None
     values = (survey.stored if encoding.by_index else survey.shown).pixels.keys()
-    # Plain 0/255 masks mark a defect with 255, whatever it meant in the run's own masks.
-    if values <= {0, 255} and encoding.by_index:
+    # Plain 0/255 masks mark a defect with 255, whatever that meant among the run's own greys.
+    if 255 in values and values <= {0, 255} and all(isinstance(v, int) for v in encoding.values):
         return None
     return encoding if values <= encoding.values.keys() else None
 

@@ -81,7 +81,7 @@ class Encoding:
             elif canonical(name) in wanted:
                 new[i] = wanted[canonical(name)]
             elif i in self.values.values():
-                fix = "Rename it in the labels" if self.named else "Name it with data.classes"
+                fix = "Rename it in the labels" if self.named else "Name it in a classes.txt"
                 raise UserError(
                     f"The data's class {name!r} is not among {owner} ({', '.join(classes)}). {fix}."
                 )

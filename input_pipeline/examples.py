@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from jaxtyping import Int, UInt8
 from input_pipeline.classes import IGNORE, Colour, importance_for
 from input_pipeline.encoding import Encoding, Mask
 from input_pipeline.errors import UserError
-from input_pipeline.inspection import affordable, in_parallel
+from input_pipeline.inspection import SCAN_LIMIT, affordable, in_parallel
 from input_pipeline.mask_values import read_raw_mask
 from input_pipeline.photos import orientation_of, to_photo, turn_upright, upright_size
 from input_pipeline.resize import count_values
-from input_pipeline.sources import Problem, Source, digest_of
+from input_pipeline.sources import SPLITS, File, Problem, Source, digest_of
 
 RECORD_FORMAT = 1
 
@@ -71,6 +72,16 @@ class Split:
             with source.photo.open() as photo:
                 mask = np.ascontiguousarray(turn_upright(mask, orientation_of(photo)))
         return mask
+
+    @cached_property
+    def label_digests(self) -> list[str]:
+        """A very large split goes by the sizes of its mask files, which is much quicker."""
+        return [
+            str(Path(source.label.path).stat().st_size)
+            if len(self) > SCAN_LIMIT and isinstance(source.label, File)
+            else str(source.label and source.label.digest())
+            for source in self.sources
+        ]
 
     def mean_pixels(self) -> int:
         """Of a photo, from the headers of a sample."""
@@ -146,9 +157,9 @@ class Dataset:
         """Of training and validation together, and of the test split."""
         train, val, test = (
             "\n".join(
-                f"{s.name} {self.digests[s.name]} {s.label and s.label.digest()}"
-                for s in self.splits[key].sources
+                f"{name} {self.digests[name]} {label}"
+                for name, label in zip(split.names, split.label_digests, strict=True)
             )
-            for key in ("train", "val", "test")
+            for split in (self.splits[key] for key in SPLITS)
         )
         return digest_of(f"{train}\n\n{val}"), digest_of(test)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Past the first number of photos, reading them all would hold up training for minutes.
-SCAN_LIMIT, SAMPLE = 20_000, 4_000
+SCAN_LIMIT, SAMPLE = 20_000, 3_000
 
 
 @dataclass
@@ -71,6 +71,8 @@ def inspect(listing: Listing, config: DataConfig) -> Inspection:
             len(sources),
             len(listing.sources),
         )
+    else:
+        _log.info("Checking %d photos and their labels.", len(sources))
     found, sizes = Inspection(), []
     pairs = in_parallel(lambda source: _read(source, count=not listing.classes), sources)
     for source, pair in zip(sources, pairs, strict=True):

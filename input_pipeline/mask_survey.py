@@ -97,7 +97,7 @@ class MaskSurvey:
             return False
         if sum(self._blended[value] for value in middle) > sum(pixels[v] for v in middle) / 4:
             return True
-        return any(self._blended[value] == pixels[value] for value in middle)
+        return any(self._blended[value] > 0.9 * pixels[value] for value in middle)
 
     def levels(self) -> Counter[Value]:
         """The values that soft masks had before the blur, with the pixels near each."""

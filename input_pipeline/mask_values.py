@@ -20,6 +20,8 @@ Value = int | Colour
 FEW_VALUES = 32
 """More different values than this in one mask are blur or compression, not classes."""
 
+_EDGE_PIXELS, _BAND = 2**20, 64
+
 
 def as_value(colour: Colour) -> Value:
     return colour[0] if colour[0] == colour[1] == colour[2] else colour
@@ -107,7 +109,8 @@ def narrow_to_bytes(mask: np.ndarray, name: str) -> UInt8[np.ndarray, "..."]:
 def _flatten(rgba: UInt8[np.ndarray, "h w 4"]) -> UInt8[np.ndarray, "h w *rgb"]:
     """A layer from a paint program: what is transparent is background."""
     rgb, alpha = rgba[..., :3], rgba[..., 3]
-    if alpha.min() < alpha.max():
+    # Where alpha is zero throughout, the layer is blank, or its writer never filled the channel.
+    if alpha.min() < alpha.max() or not (alpha.any() or (rgb != rgb[0, 0]).any()):
         if not rgb[alpha > 0].any():  # painted in black
             return alpha
         rgb = rgb * (alpha > alpha.max() // 2)[..., None]
@@ -150,16 +153,31 @@ def count_mask(mask: RawMask) -> MaskCounts:
     if len(counts.shown) <= 2 or small or mask.classes:
         counts.solid = counts.shown
         return counts
-    pixels, square = mask.colours(), np.ones((3, 3), np.uint8)
-    below = cv2.subtract(pixels, cv2.erode(pixels, square))
-    above = cv2.subtract(cv2.dilate(pixels, square), pixels)
-    step, spread = cv2.min(below, above), cv2.max(below, above)
-    if pixels.ndim == 3:
-        step, spread = (np.maximum.reduce(cv2.split(part)) for part in (step, spread))
-    counts.blended = _count(pixels[step > 0][None])
-    # Solid pixels are nearly all pixels, so they are counted as what the others leave.
-    counts.solid = counts.shown - _count(pixels[spread > 4][None])
+    counts.blended, counts.solid = _count_edges(mask.colours())
     return counts
+
+
+def _count_edges(pixels: np.ndarray) -> tuple[Counter[Value], Counter[Value]]:
+    """Pixels by value that lie between their neighbours, and that are like them all."""
+    height, square = len(pixels), np.ones((3, 3), np.uint8)
+    # A large mask is estimated from evenly spaced bands.
+    every = max(1, height * pixels.shape[1] // _EDGE_PIXELS)
+    rows = _BAND if every > 1 else height
+    blended, solid = [], []
+    for top in range(0, height, rows * every):
+        band = pixels[top : top + rows]
+        below = cv2.subtract(band, cv2.erode(band, square))
+        above = cv2.subtract(cv2.dilate(band, square), band)
+        step, spread = cv2.min(below, above), cv2.max(below, above)
+        if band.ndim == 3:
+            step, spread = (np.maximum.reduce(cv2.split(part)) for part in (step, spread))
+        blended.append(band[step > 0])
+        solid.append(band[spread <= 4])
+    first, second = (
+        Counter({value: n * every for value, n in _count(np.concatenate(found)[None]).items()})
+        for found in (blended, solid)
+    )
+    return first, second
 
 
 def _count(pixels: np.ndarray) -> Counter[Value]:

@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int, UInt8, UInt16
 
 from input_pipeline.classes import IGNORE
 
@@ -33,15 +33,44 @@ def resize_mask(
     lines = np.zeros_like(resized)
     most = np.zeros((height, width), np.uint16)
     for value in np.flatnonzero(count_values(mask)):
-        cover = resize_photo((mask == value) * np.uint16(65535), (height, width))
+        region = (mask == value) * np.uint8(255)
+        cover = _cover(region, height, width)
         resized[cover > most] = value
         np.maximum(most, cover, out=most)
         if factor > 1 and value not in (0, IGNORE):
-            # A one-pixel line covers 1 / factor of a cell, or half that of each of two cells.
-            # Beside a mostly covered cell, such a share is only the rim of a wide defect.
-            beside_wide = cv2.dilate(cover, np.ones((3, 3), np.uint8)) > 0.75 * 65535
-            lines[(cover >= 0.45 * 65535 / factor) & ~beside_wide] = value
+            thin = thin_parts(region, int(np.ceil(factor)))
+            # A one-pixel line covers 1 / factor of a cell, shared among two or three cells.
+            lines[ridge(_cover(thin, height, width), 0.25 * 255**2 / factor)] = value
     return np.where(resized == 0, lines, resized)
+
+
+def _cover(region: UInt8[np.ndarray, "h w"], height: int, width: int) -> UInt16[np.ndarray, "H W"]:
+    """The share of each cell, in 16 bits, or a hairline in a large photo would round to 0."""
+    return resize_photo(region * np.uint16(255), (height, width))
+
+
+def thin_parts(region: UInt8[np.ndarray, "h w"], width: int) -> UInt8[np.ndarray, "h w"]:
+    """The stretches of a region that are narrower than `width`, and the pixels they join on to."""
+    square = np.ones((width, width), np.uint8)
+    wide = cv2.dilate(cv2.erode(region, square, anchor=(0, 0)), square, anchor=(width - 1,) * 2)
+    thin = cv2.dilate(cv2.subtract(region, wide), np.ones((3, 3), np.uint8))
+    return cv2.bitwise_and(thin, region)
+
+
+def ridge(cover: np.ndarray, least: float) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """Rows and columns of the crest of each blurred line: unbroken, and one pixel wide."""
+    padded = cv2.copyMakeBorder(cover, 1, 1, 1, 1, cv2.BORDER_CONSTANT)
+    flat, stride = padded.ravel(), padded.shape[1]
+    at = np.flatnonzero(flat > int(least))
+    here, left, right, up, down = flat[at + np.array([[0], [-1], [1], [-stride], [stride]])].astype(
+        np.int32
+    )
+    # Across a line the cover falls off faster than along it. On a diagonal, either way will do.
+    sideways, lengthways = 2 * here - left - right, 2 * here - up - down
+    crest = (here >= left) & (here > right) & (sideways >= 0.25 * lengthways)
+    crest |= (here >= up) & (here > down) & (lengthways >= 0.25 * sideways)
+    rows, columns = np.divmod(at[crest], stride)
+    return rows - 1, columns - 1
 
 
 def count_values(mask: UInt8[np.ndarray, "h w"]) -> Int[np.ndarray, "256"]:

@@ -56,6 +56,7 @@ def settle(
     `dark_defects` decides between black on white and white on black when the masks do not.
     """
     legend = [LegendEntry(name, i) for i, name in enumerate(survey.classes())] or legend
+    legend = [replace(e, name="background") if is_background(e.name) else e for e in legend]
     by_index = config.mask_encoding == "indices" or survey.palette_holds_indices()
     chosen = [[parse_value(v) for v in str(text).split("|")] for text in config.mask_values]
     ignored = {parse_value(value) for value in config.ignore_values}
@@ -169,17 +170,19 @@ def _of_levels(
         return found.renumbered(config.classes, "data.classes") if config.classes else found
     if len(order) <= 2 or config.mask_encoding in ("binary", "inverted"):
         defects = [entry.name for entry in legend if not is_background(entry.name)]
-        given = config.classes or (("background", *defects) if len(defects) == 1 else ())
+        given = ("background", *defects) if len(defects) == 1 else config.classes
         if len(given) > 2:
             raise UserError(
                 f"The masks hold one defect class ({_examples(order[1:], tally)}), but "
-                f"data.classes names {len(given) - 1}. Name two classes, or set data.mask_values."
+                f"data.classes names {len(given) - 1}. Name it in a classes.txt, or set "
+                "data.mask_values."
             )
         names = given or BINARY_CLASSES
         dark = sum(as_colour(order[-1])) < sum(as_colour(background))
         kind = "dark defects on light" if dark else "light defects on dark"
         values = {value: int(value != background) for value in order}
-        return Encoding(kind, names, colours_for(names), values, bool(given))
+        found = Encoding(kind, names, colours_for(names), values, bool(given))
+        return found.renumbered(config.classes, "data.classes") if config.classes else found
     names = config.classes or _made_up_names(order)
     if config.classes and not (grey and len(names) == len(order)):
         order = _paper_values(names, order, tally)

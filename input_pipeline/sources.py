@@ -32,6 +32,8 @@ class Item(Protocol):
 @dataclass(frozen=True, slots=True)
 class File:
     path: str
+    is_label: bool = False
+    """A label can change in one pixel, so it is hashed whole. Samples tell photos apart."""
 
     def __str__(self) -> str:
         return self.path
@@ -43,8 +45,8 @@ class File:
         try:
             with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
                 size = os.fstat(file.fileno()).st_size
-                if size <= _CHUNK * _CHUNKS:
-                    return digest_of(file.read())
+                if self.is_label or size <= _CHUNK * _CHUNKS:
+                    return digest_of(file.read(size))
                 parts = [str(size).encode()]
                 for i in range(_CHUNKS):
                     file.seek(i * (size - _CHUNK) // (_CHUNKS - 1))

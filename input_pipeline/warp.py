@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from input_pipeline.classes import IGNORE
-from input_pipeline.resize import resize_mask, resize_photo
+from input_pipeline.resize import resize_mask, resize_photo, ridge, thin_parts
 
 Image = UInt8[np.ndarray, "h w 3"]
 Mask = UInt8[np.ndarray, "h w"]
@@ -41,7 +41,7 @@ def turn(degrees: float, zoom: float = 1.0) -> Matrix:
 
 def apply_warp(image: Image, mask: Mask, warp: Warp) -> tuple[Image, Mask]:
     """The warped pair. Beyond the photo the image is its reflection, and the mask is IGNORE."""
-    image, mask, matrix = _visible_part(image, mask, warp)
+    image, mask, matrix, zoom = _visible_part(image, mask, warp)
     sample = _sampler(matrix, warp)
     copies = warp.elastic is None and np.array_equal(matrix, matrix.round())
     out_image = sample(
@@ -49,12 +49,15 @@ def apply_warp(image: Image, mask: Mask, warp: Warp) -> tuple[Image, Mask]:
     )
     out_mask = sample(mask, cv2.INTER_NEAREST, borderValue=IGNORE)
     if not copies:
-        _mend_thin_lines(mask, out_mask, sample)
+        _mend_thin_lines(mask, out_mask, sample, zoom)
     return out_image, out_mask
 
 
-def _visible_part(image: Image, mask: Mask, warp: Warp) -> tuple[Image, Mask, Matrix]:
-    """The part of the photo that the warp reads, so that cost does not grow with the photo."""
+def _visible_part(image: Image, mask: Mask, warp: Warp) -> tuple[Image, Mask, Matrix, float]:
+    """The part of the photo that the warp reads, so that cost does not grow with the photo.
+
+    Also the matrix and the zoom that remain for that part.
+    """
     margin = 2 if warp.elastic is None else 2 + 1.5 * float(np.abs(warp.elastic).max())
     near, far = -margin, warp.size + margin
     corners = np.array([[[near, near], [far, near], [far, far], [near, far]]], float)
@@ -70,7 +73,8 @@ def _visible_part(image: Image, mask: Mask, warp: Warp) -> tuple[Image, Mask, Ma
         scale = np.diag([width / mask.shape[1], height / mask.shape[0], 1])
         matrix = shift(-0.5, -0.5) @ scale @ shift(0.5, 0.5) @ matrix
         image, mask = resize_photo(image, (height, width)), resize_mask(mask, (height, width))
-    return image, mask, matrix
+        zoom = 1
+    return image, mask, matrix, zoom
 
 
 def _sampler(matrix: Matrix, warp: Warp) -> Callable[..., np.ndarray]:
@@ -96,17 +100,18 @@ def _pixel_grid(size: int) -> Float[np.ndarray, "s s 2"]:
     return np.stack(np.meshgrid(steps, steps), axis=-1)
 
 
-def _mend_thin_lines(mask: Mask, warped: Mask, sample: Callable[..., np.ndarray]) -> None:
+def _mend_thin_lines(
+    mask: Mask, warped: Mask, sample: Callable[..., np.ndarray], zoom: float
+) -> None:
     """Closes the gaps that nearest-neighbour sampling leaves in one-pixel defects.
 
     Only those are touched, so wider defects keep their width.
     """
-    defects = cv2.inRange(mask, 1, IGNORE - 1)
-    square = np.ones((2, 2), np.uint8)
-    wide = cv2.dilate(cv2.erode(defects, square, anchor=(0, 0)), square, anchor=(1, 1))
-    thin = cv2.subtract(defects, wide)
+    thin = thin_parts(cv2.inRange(mask, 1, IGNORE - 1), width=2)
     if not cv2.countNonZero(thin):
         return
-    gaps = (sample(thin, cv2.INTER_LINEAR) > 0.33 * 255) & (warped == 0)
-    nearby_class = cv2.dilate(mask & thin, np.ones((3, 3), np.uint8))
-    np.copyto(warped, sample(nearby_class, cv2.INTER_NEAREST), where=gaps)
+    cover = sample(thin, cv2.INTER_LINEAR)
+    # Enlarged, a line is wide enough for a threshold below the half to which a diagonal dips.
+    crest = np.nonzero(cover > 0.33 * 255) if zoom > 1.35 else ridge(cover, 0.1 * 255)
+    nearby_class = sample(cv2.dilate(mask & thin, np.ones((3, 3), np.uint8)), cv2.INTER_NEAREST)
+    warped[crest] = np.where(warped[crest] == 0, nearby_class[crest], warped[crest])

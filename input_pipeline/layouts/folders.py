@@ -133,4 +133,4 @@ def _without_array_twins(masks: list[Entry]) -> list[Entry]:
 
 def _item(tree: Tree, entry: Entry, is_mask: bool = False) -> Item:
     path = tree.path(entry)
-    return single_array(path, is_mask) if entry.suffix == ".npy" else File(path)
+    return single_array(path, is_mask) if entry.suffix == ".npy" else File(path, is_mask)

@@ -87,7 +87,7 @@ def list_prepared(tree: Tree, config: DataConfig) -> Listing:
             for i, (name, photo, label) in enumerate(rows):
                 items = (
                     Record(shard, i, name, "image", photo),
-                    Record(shard, i, name, "mask", str(label)),
+                    Record(shard, i, name, "mask", label),
                 )
                 listing.sources.append(Source(name, *items, split, group=name))
     return listing

@@ -25,6 +25,7 @@ class YoloLabel(Drawn):
     path: str
     photo: File
     index: dict[int, int]
+    on_stored: bool
 
     def __str__(self) -> str:
         return self.path
@@ -34,7 +35,7 @@ class YoloLabel(Drawn):
 
     def draw(self) -> Image.Image:
         with self.photo.open() as photo:
-            size = upright_size(photo)
+            size = photo.size if self.on_stored else upright_size(photo)
         mask = np.zeros(size[::-1], np.uint8)
         outlines = []
         for number, points in _read(self.path):
@@ -91,8 +92,9 @@ def list_yolo(tree: Tree, config: DataConfig) -> Listing:
         )
     by_name = listing.name_classes(list(names.values()))
     index = {number: by_name[name] for number, name in names.items()}
+    on_stored = config.labels_drawn_on == "stored"
     for photo, entry in pairs:
-        label = YoloLabel(tree.path(entry), File(tree.path(photo)), index)
+        label = YoloLabel(tree.path(entry), File(tree.path(photo)), index, on_stored)
         listing.sources.append(tree.source(photo, label, entry.place.split))
     tree.note_unlabelled(listing)
     return listing

@@ -1,0 +1,132 @@
+import cv2
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from input_pipeline.augment import Scene, augment, equalise
+from input_pipeline.classes import CSDD_CLASSES, IGNORE, colours_for
+from input_pipeline.config import AugmentConfig
+from input_pipeline.errors import UserError
+from input_pipeline.resize import count_values, resize_mask, resize_photo
+from input_pipeline.synthetic import generate
+from input_pipeline.warp import Warp, apply_warp, shift, turn
+
+GEOMETRY = AugmentConfig(rotate=1, scale=1, scale_limit=2, perspective=0.5, elastic=0.5, colour=0)
+
+
+def pieces(region):
+    return ndimage.label(region, np.ones((3, 3)))[1]
+
+
+def test_the_warp_matches_scipy(data):
+    image = data.photo(0, (90, 120))
+    matrix = shift(60, 45) @ turn(25, 1.1) @ shift(-20, -20)
+    warped, _ = apply_warp(image, np.zeros((90, 120), np.uint8), Warp(40, matrix))
+    swap = np.eye(3)[[1, 0, 2]]
+    expected = ndimage.affine_transform(
+        image[..., 0] * 1.0, swap @ matrix @ swap, output_shape=(40, 40), order=1
+    )
+    assert np.abs(warped[..., 0] - expected).max() <= 2
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_labels_follow_their_pixels_and_reflections_have_none(seed):
+    mask = np.zeros((70, 90), np.uint8)
+    mask[:30, :40], mask[45:, 50:] = 1, 2
+    image = np.eye(3, dtype=np.uint8)[mask] * 255
+    warped, labels = augment(Scene(image, mask), 128, GEOMETRY, np.random.default_rng(seed))
+    sure = (labels != IGNORE) & (warped.max(2) > 220)
+    assert (warped.argmax(2) == labels)[sure].all()
+    assert sure.sum() > 0.85 * (labels != IGNORE).sum()
+    # Each rectangle lies in a corner, so its reflection would be there to mislabel.
+    assert (labels == IGNORE).any() and warped[labels == IGNORE].sum(1).min() > 240
+    assert (labels == 1).sum() < 0.6 * (labels != IGNORE).sum()
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_one_pixel_crack_stays_in_one_piece(seed):
+    rng = np.random.default_rng(seed)
+    reach = np.round(22 * np.array([np.cos(seed), np.sin(seed)])).astype(int)
+    mask = cv2.line(np.zeros((64, 64), np.uint8), (32 - reach).tolist(), (32 + reach).tolist(), 3)
+    _, labels = augment(Scene(np.zeros((64, 64, 3), np.uint8), mask), 128, GEOMETRY, rng)
+    assert set(np.unique(labels)) <= {0, 3, IGNORE}
+    assert pieces(labels == 3) == 1
+    assert not ndimage.binary_erosion(labels == 3, np.ones((4, 4))).any()
+
+
+def test_wider_cracks_keep_their_width():
+    mask = np.zeros((64, 64), np.uint8)
+    mask[30:33, 12:52] = 1
+    scene, config = Scene(np.zeros((64, 64, 3), np.uint8), mask), AugmentConfig(rotate=1, scale=0)
+    areas = [
+        (augment(scene, 64, config, np.random.default_rng(i))[1] == 1).sum() for i in range(40)
+    ]
+    assert np.mean(areas) == pytest.approx(120, rel=0.02)
+
+
+def test_plain_crops_are_copies_and_small_photos_are_reflected(data):
+    image, mask, off = data.photo(0), data.mask(0), AugmentConfig(enabled=False)
+    padded, labels = augment(Scene(image, mask), 64, off, np.random.default_rng(0))
+    np.testing.assert_array_equal(padded, np.pad(image, ((12, 12), (4, 4), (0, 0)), "reflect"))
+    np.testing.assert_array_equal(labels, np.pad(mask, ((12, 12), (4, 4)), constant_values=IGNORE))
+    for seed in range(20):
+        crop, labels = augment(Scene(image, mask), 17, off, np.random.default_rng(seed))
+        windows = np.lib.stride_tricks.sliding_window_view(image, crop.shape)
+        assert (windows == crop).all((2, 3, 4, 5)).any() and IGNORE not in labels
+
+
+def test_turned_crops_stay_inside_the_photo(data):
+    scene, config = (
+        Scene(data.photo(0, (41, 56)), data.mask(0, 2, (41, 56))),
+        AugmentConfig(scale=0),
+    )
+    for seed in range(50):
+        assert IGNORE not in augment(scene, 32, config, np.random.default_rng(seed))[1]
+
+
+def test_crops_favour_defects_and_their_classes_evenly():
+    mask = np.zeros((600, 600), np.uint8)
+    mask[100:160, 100:160], mask[500, 500:503] = 1, 2
+    scene, rng = Scene(np.zeros((600, 600, 3), np.uint8), mask), np.random.default_rng(0)
+    crops = [augment(scene, 32, AugmentConfig(defect_crops=1), rng)[1] for _ in range(200)]
+    assert all(80 < sum(value in crop for crop in crops) < 120 for value in (1, 2))
+
+
+def test_equalising_flattens_the_histogram(data):
+    grey = np.dstack([data.photo(0, (128, 128))[..., 0] // 4 + 90] * 3)
+    assert np.percentile(equalise(grey), [25, 50, 75]) == pytest.approx([64, 128, 192], abs=8)
+
+
+@pytest.mark.parametrize("size", [200, 128, 37])
+def test_resizing_keeps_hairlines_and_areas(size):
+    mask = cv2.line(np.zeros((300, 500), np.uint8), (10, 20), (480, 130), 1)
+    mask = cv2.circle(mask, (200, 220), 70, 2, cv2.FILLED)
+    small = resize_mask(mask, size)
+    assert pieces(small == 1) == 1
+    assert np.ptp(np.nonzero(small == 1)[1]) > 0.88 * size
+    assert (small == 2).mean() == pytest.approx((mask == 2).mean(), rel=0.03)
+
+
+def test_shrinking_averages_even_when_the_other_side_grows():
+    stripes = np.zeros((8, 90, 3), np.uint8)
+    stripes[:, ::3] = 255
+    assert (resize_photo(stripes, 30) == 85).all()
+
+
+def test_counts_are_exact_past_float32():
+    assert count_values(np.zeros((4099, 4099), np.uint8))[0] == 4099**2
+
+
+def test_the_generator_draws_every_class_where_it_says():
+    pairs = [generate(i, 96, CSDD_CLASSES) for i in range(25)]
+    assert set(np.unique([mask for _, mask in pairs])) == set(range(9))
+    for image, mask in pairs:
+        assert 1 not in mask or image[mask == 1].mean() < 0.75 * image[mask == 0].mean()
+    np.testing.assert_array_equal(generate(3, 96, CSDD_CLASSES)[0], pairs[3][0])
+    with pytest.raises(UserError, match="graffiti"):
+        generate(0, 32, ("background", "graffiti"))
+
+
+def test_colours_are_the_papers_and_never_repeat():
+    assert colours_for(("background", "moss", "Crack"))[2] == (255, 0, 0)
+    assert len(set(colours_for([str(i) for i in range(255)]))) == 255

@@ -1,0 +1,120 @@
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from input_pipeline import batches
+from input_pipeline.cache import ByteCache
+from input_pipeline.config import AugmentConfig, DataConfig, InjectionConfig
+from input_pipeline.dataset import Split, open_dataset
+from input_pipeline.errors import UserError
+from input_pipeline.loader import training_batches
+from input_pipeline.order import Order
+
+CONFIG = DataConfig(
+    name="synthetic",
+    image_size=32,
+    synthetic_images=20,
+    augment=AugmentConfig.paper(),
+    injection=InjectionConfig(enabled=True, background_share=0.3),
+)
+
+
+def take(config=CONFIG, steps=3, batch_size=24, seed=0, **options):
+    stream = training_batches(
+        open_dataset(config), config, batch_size=batch_size, seed=seed, **options
+    )
+    with closing(stream):
+        return np.stack(
+            [np.concatenate([b["image"], b["mask"][..., None]], -1) for b in islice(stream, steps)]
+        )
+
+
+@pytest.mark.parametrize("inject", [False, True])
+def test_a_batch_depends_on_seed_and_step_only(inject):
+    config = replace(CONFIG, injection=replace(CONFIG.injection, enabled=inject))
+    whole = take(config)
+    assert whole.shape == (3, 24, 32, 32, 4) and whole.dtype == np.uint8
+    np.testing.assert_array_equal(take(replace(config, workers=3)), whole)
+    np.testing.assert_array_equal(take(config, steps=1, start_step=2), whole[2:])
+    for count in (2, 4):
+        parts = [take(config, process_index=i, process_count=count) for i in range(count)]
+        np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole)
+    assert (take(config, seed=1) != whole).any((2, 3, 4)).all()
+
+
+def test_worker_processes_give_the_same_batches():
+    np.testing.assert_array_equal(take(replace(CONFIG, workers=2, worker_kind="process")), take())
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from input_pipeline.config import DataConfig\n"
+        "from input_pipeline.dataset import open_dataset\n"
+        "from input_pipeline.loader import training_batches\n"
+        "config = DataConfig(name='synthetic', image_size=32)\n"
+        "stream = training_batches(open_dataset(config), config, batch_size=2, seed=0)\n"
+        "print(next(stream)['mask'].shape)\n"
+    )
+    assert (
+        subprocess.check_output([sys.executable, script], text=True, timeout=120) == "(2, 32, 32)\n"
+    )
+
+
+def test_closing_stops_the_threads():
+    before = set(threading.enumerate())
+    take(replace(CONFIG, workers=2))
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_a_file_that_breaks_later_is_one_plain_error(data):
+    data.pairs(4)
+    dataset = data.open()
+    stream = training_batches(
+        dataset, data.config(image_size=32), batch_size=4, seed=0, start_step=0
+    )
+    name = dataset.splits["train"].names[0]
+    data.save(name, "broken")
+    with (
+        closing(stream),
+        pytest.raises(UserError, match=f"^{data.root / name} is not a JPEG[^\n]*$"),
+    ):
+        next(stream)
+
+
+def test_every_photo_comes_once_an_epoch():
+    order = [Order(7, seed=0)[i] for i in range(14)]
+    assert sorted(order[:7]) == sorted(order[7:]) == list(range(7)) and order[:7] != order[7:]
+
+
+def test_large_photos_are_decoded_once_for_many_crops(data, monkeypatch):
+    for i in range(40):
+        data.save(f"images/{i}.jpg", data.photo(i, (160, 160)))
+        data.save(f"masks/{i}.png", data.mask(i, shape=(160, 160)))
+    monkeypatch.setattr(batches, "PHOTO_MEMORY", 12 * 4 * 160**2)
+    decoded, read = Counter(), Split.__getitem__
+    monkeypatch.setattr(
+        Split, "__getitem__", lambda split, i: decoded.update([i]) or read(split, i)
+    )
+    take(data.config(image_size=16, workers=1), steps=200, batch_size=8)
+    assert len(decoded) > 20 and decoded.total() < 1600 / 30
+
+
+def test_the_cache_is_bounded_and_computes_once():
+    calls = []
+    cache = ByteCache(lambda key: calls.append(key) or key, lambda value: 10, limit=20)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(cache, "a" * 50)) == ["a"] * 50
+    for key in "bacab":
+        cache(key)
+    assert calls == list("abcb")
