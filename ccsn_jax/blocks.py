@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from ccsn_jax.config import CCSNConfig
 from ccsn_jax.odconv import ODConv
-from defectseg.nn.blocks import ConvNorm, ResBlock, gelu
+from defectseg.nn.blocks import ConvNorm, LayerNorm, ResBlock, gelu
 from defectseg.nn.layers import Conv, ConvTranspose, DepthwiseConv
 from defectseg.nn.normalisation import BatchNorm
 
@@ -67,13 +67,13 @@ class ConvNeXtBlock(nnx.Module):
     def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
         self.depthwise = DepthwiseConv(channels, 7, rngs=rngs)
         self.bias = nnx.Param(jnp.zeros(channels))
-        self.norm = nnx.LayerNorm(channels, rngs=rngs)
+        self.norm = LayerNorm(channels, rngs=rngs)
         self.expand = Conv(channels, _EXPANSION * channels, rngs=rngs)
         self.project = Conv(_EXPANSION * channels, channels, rngs=rngs)
         self.layer_scale = nnx.Param(jnp.full(channels, 1e-6, jnp.float32))
 
     def __call__(self, x: Map) -> Map:
-        y = self.norm(self.depthwise(x) + self.bias[...]).astype(x.dtype)
+        y = self.norm(self.depthwise(x) + self.bias[...].astype(x.dtype))
         return x + self.layer_scale[...].astype(x.dtype) * self.project(gelu(self.expand(y)))
 
 

@@ -1,15 +1,16 @@
 """Omni-dimensional dynamic convolution (CCSN Eq. 2 and Figure 2; Li et al. 2022)."""
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
 from ccsn_jax.config import ODConvConfig
 from defectseg.nn.convolutions import per_sample_conv
+from defectseg.nn.layers import uniform
 from defectseg.nn.normalisation import BatchNorm
 from input_pipeline.errors import UserError
 
@@ -38,8 +39,9 @@ def odconv(
     return per_sample_conv(x, kernels)
 
 
-def _he_normal(rngs: nnx.Rngs, shape: tuple[int, ...], fan_out: int) -> nnx.Param:
-    return nnx.Param(jax.random.normal(rngs.params(), shape) * math.sqrt(2 / fan_out))
+def _he(rngs: nnx.Rngs, shape: tuple[int, ...], fan_out: int | np.ndarray) -> nnx.Param:
+    """Weights of variance 2 / fan_out, as Li et al. start from."""
+    return nnx.Param(uniform(rngs, shape, fan_in=1)[...] * np.sqrt(6 / fan_out))
 
 
 class Attention(nnx.Module):
@@ -59,12 +61,11 @@ class Attention(nnx.Module):
         ]
         self.size = size
         self.splits = tuple(sum(widths[:n]) for n in (1, 2, 3))
-        self.squeeze = _he_normal(rngs, (c_in, hidden), hidden)
+        self.squeeze = _he(rngs, (c_in, hidden), hidden)
         self.norm = BatchNorm(hidden, relu=True)
         # The heads sit side by side in one matrix, each initialised as a layer of its own.
-        std = jnp.array([math.sqrt(2 / width) for width in widths for _ in range(width)])
-        self.heads = nnx.Param(jax.random.normal(rngs.params(), (hidden, len(std))) * std)
-        self.bias = nnx.Param(jnp.zeros(len(std)))
+        self.heads = _he(rngs, (hidden, sum(widths)), np.repeat(widths, widths))
+        self.bias = nnx.Param(jnp.zeros(sum(widths)))
         self.anneal_steps, self.initial_temperature = (
             config.anneal_steps,
             config.initial_temperature,
@@ -101,7 +102,7 @@ class ODConv(nnx.Module):
         self, c_in: int, c_out: int, size: int, config: ODConvConfig, *, rngs: nnx.Rngs
     ) -> None:
         shape = (config.kernels, size, size, c_in, c_out)
-        self.weights = _he_normal(rngs, shape, fan_out=size * size * c_out)
+        self.weights = _he(rngs, shape, fan_out=size * size * c_out)
         self.attention = Attention(c_in, c_out, size, config, rngs=rngs)
 
     def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h w c_out"]:

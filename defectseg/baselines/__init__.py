@@ -1,1 +1,1 @@
-"""The networks that both papers are compared with."""
+"""The networks that FORTRESS and CCSN are compared with."""

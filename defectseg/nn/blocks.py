@@ -1,5 +1,6 @@
 """Convolution blocks that several models share."""
 
+import itertools
 import math
 
 import jax
@@ -36,6 +37,21 @@ class ConvNorm(nnx.Module):
 
     def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h_out w_out c_out"]:
         return self.norm(self.conv(x))
+
+
+def conv_stack(*channels: int, rngs: nnx.Rngs) -> nnx.Sequential:
+    """3x3 `ConvNorm` layers, from each number of channels to the next."""
+    return nnx.Sequential(*(ConvNorm(*pair, rngs=rngs) for pair in itertools.pairwise(channels)))
+
+
+class LayerNorm(nnx.Module):
+    """Over the channels of each pixel, giving the dtype of its input."""
+
+    def __init__(self, channels: int, *, rngs: nnx.Rngs) -> None:
+        self.norm = nnx.LayerNorm(channels, epsilon=1e-5, use_fast_variance=False, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "b h w c"]) -> Float[Array, "b h w c"]:
+        return self.norm(x).astype(x.dtype)
 
 
 class ResBlock(nnx.Module):
