@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from defectseg.measurement.masks import measure
     from defectseg.recipe import load_config
     from defectseg.registry import ModelConfig, register_model
+    from defectseg.training.hosts import join_hosts
     from defectseg.training.run import train
     from input_pipeline.config import DataConfig
     from input_pipeline.errors import UserError
@@ -27,6 +28,7 @@ _HOMES = {
     "TrainConfig": "defectseg.config",
     "UserError": "input_pipeline.errors",
     "evaluate": "defectseg.evaluation.protocol",
+    "join_hosts": "defectseg.training.hosts",
     "load": "defectseg.inference.runtime",
     "load_config": "defectseg.recipe",
     "measure": "defectseg.measurement.masks",
@@ -43,6 +45,7 @@ __all__ = [
     "TrainConfig",
     "UserError",
     "evaluate",
+    "join_hosts",
     "load",
     "load_config",
     "measure",

@@ -44,6 +44,9 @@ class LossConfig:
     auxiliary_decay: Positive | None = 1000.0
     """Those weights are multiplied by `exp(-updates / auxiliary_decay)`. None keeps them."""
 
+    cost: Weight = 0.0
+    """Lambda of FORTRESS Eq. 1: the price of keeping every gated TiKAN site open."""
+
     def __post_init__(self) -> None:
         if not any(getattr(self, term) for term in LOSS_TERMS):
             raise UserError(f"The loss is empty. Give a weight to one of {', '.join(LOSS_TERMS)}.")
@@ -81,6 +84,8 @@ class TrainConfig:
     """Of activations. Parameters, statistics and losses are always float32."""
     checkpoint_minutes: Weight = 2.0
     """The longest time between checkpoints. Each validation also saves one."""
+    checkpoint_dir: str = ""
+    """A folder or gs:// address that every host can write. Empty is the run's `checkpoints`."""
     test_at_end: bool = False
     """End with the scores of the test split, in place of the validation split's."""
 
@@ -105,5 +110,13 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     seed: Annotated[int, Ge(0), Lt(2**31)] = 0
     """Of the initial weights, the batches and dropout. The splits have `data.split_seed`."""
+    init_from: str = ""
+    """A run or model folder to start from. `load_config` then takes `model` from it too."""
     name: str = ""
     """The run folder is `runs/<name>` unless one is given. A recipe is named after its file."""
+
+    def __post_init__(self) -> None:
+        if self.model is not None and bool(self.loss.cost) != self.model.has_optional_parts():
+            raise UserError(
+                "loss.cost and model.tikan.gates only work together. Set both or neither."
+            )

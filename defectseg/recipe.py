@@ -5,28 +5,43 @@ import runpy
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from defectseg.config import Config
 from defectseg.registry import model_config
 from defectseg.serialisation import flatten, to_plain, unknown_field, validated
 from input_pipeline.errors import UserError
 
+T = TypeVar("T")
 
-def bundled_recipes() -> dict[str, Path]:
+
+def bundled_recipes(folder: str = "") -> dict[str, Path]:
+    """The recipes that come with the package, or those in its folder `sweeps`, by name."""
     installed = Path(__file__).with_name("recipes")
-    folder = installed if installed.is_dir() else Path(__file__).parents[1] / "configs"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    root = installed if installed.is_dir() else Path(__file__).parents[1] / "configs"
+    return {path.stem: path for path in sorted((root / folder).glob("[!_]*.py"))}
 
 
-def _find(recipe: Path) -> Path:
+def _find(recipe: Path, folder: str) -> Path:
     if recipe.is_file():
         return recipe
-    bundled = bundled_recipes()
+    bundled = bundled_recipes(folder)
     # A missing `mine/quickstart.py` is a mistake, and no request for the bundled one.
-    if recipe.parent in (Path(), Path("configs")) and recipe.stem in bundled:
+    if recipe.parent in (Path(), Path(folder), Path("configs", folder)) and recipe.stem in bundled:
         return bundled[recipe.stem]
     raise UserError(f"There is no recipe {recipe}. Give a file, or one of: {', '.join(bundled)}.")
+
+
+def run_recipe(recipe: str | Path, kind: type[T]) -> T:
+    """What `get_config()` returns in a file, or else in the bundled one of that name."""
+    path = _find(Path(recipe), "" if kind is Config else "sweeps")
+    get_config = runpy.run_path(str(path)).get("get_config") if path.suffix == ".py" else None
+    config = get_config() if get_config else None
+    if not isinstance(config, kind):
+        raise UserError(
+            f"{path} must be a Python file whose get_config() returns a {kind.__name__}."
+        )
+    return config
 
 
 def _mentions(annotation: Any, kind: type) -> bool:
@@ -64,15 +79,17 @@ def load_config(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     """The config of a recipe file or a bundled recipe's name.
 
     `overrides` maps dotted paths to values: `{"train.max_minutes": 10}`. The path `model` takes
-    a model's name, and swaps the architecture before the other overrides apply.
+    a model's name, and swaps the architecture before the other overrides apply. So does
+    `init_from`, to that of the saved model.
     """
-    path = _find(Path(recipe))
-    get_config = runpy.run_path(str(path)).get("get_config") if path.suffix == ".py" else None
-    config = get_config() if get_config else None
-    if not isinstance(config, Config):
-        raise UserError(f"{path} must be a Python file whose get_config() returns a Config.")
-    config.name = config.name or path.stem
+    config = run_recipe(recipe, Config)
+    config.name = config.name or Path(recipe).stem
     fields = dict(overrides or {})
+    if source := fields.get("init_from", config.init_from):
+        from defectseg.inference.saved_model import read_model
+
+        saved = read_model(Path(source).expanduser())
+        config.model = saved.network.config.fixed_at(saved.card.image_size)
     if "model" in fields:
         config.model = model_config(fields.pop("model"))()
     for name, value in fields.items():

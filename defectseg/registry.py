@@ -46,6 +46,18 @@ class ModelConfig(abc.ABC):
         """Titled lists about the network at this training size, which `summary` prints."""
         return {}
 
+    def fixed_at(self, image_size: int) -> "ModelConfig":
+        """A config that builds, at any size, the network that this one builds at `image_size`."""
+        return self
+
+    def has_optional_parts(self) -> bool:
+        """Whether the model learns what to keep, and reports the price as `Outputs.cost`."""
+        return False
+
+    def pruned(self, model: "nnx.Module") -> "ModelConfig":
+        """The config without what the model has switched off. It may adjust the model's weights."""
+        return self
+
 
 C = TypeVar("C", bound=type[ModelConfig])
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,14 @@ from defectseg.serialisation import config_from_plain, flatten, to_plain
 from input_pipeline.errors import UserError
 
 # These cannot change what a run computes. Moved data is recognised by its record.
-_FREE_FIELDS = {"name", "data.path", "data.workers", "data.worker_kind", "train.checkpoint_minutes"}
+_FREE_FIELDS = {
+    "name",
+    "data.path",
+    "data.workers",
+    "data.worker_kind",
+    "train.checkpoint_minutes",
+    "train.checkpoint_dir",
+}
 _LIBRARIES = (
     "fortress-jax",
     "jax",
@@ -29,8 +37,26 @@ _LIBRARIES = (
 _ELSEWHERE = "To start another run, give a new --workdir."
 
 
+def refuse_changes(old: Config, new: Config, where: str | Path) -> None:
+    before, after = (dict(flatten(to_plain(config))) for config in (old, new))
+    changes = [
+        f"  {field}: {before.get(field)!r} -> {after.get(field)!r}"
+        for field in sorted((before.keys() | after.keys()) - _FREE_FIELDS)
+        if before.get(field) != after.get(field)
+    ]
+    if changes:
+        raise UserError(
+            "\n".join([f"{where} holds a run with another config:", *changes, _ELSEWHERE])
+        )
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
+        if re.match(r"\w{2,}:/", str(path)):
+            raise UserError(
+                "A run folder is a path on this machine. For checkpoints in a bucket, set "
+                "--config.train.checkpoint_dir=gs://BUCKET/NAME."
+            )
         self.path = Path(path)
         self.description = self.path / "run.json"
         self.data = self.path / "data.json"
@@ -69,15 +95,7 @@ class RunFolder:
             if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
                 raise UserError(f"{self.path} is not empty and is not a run. Give a new --workdir.")
         elif self.has_progress():
-            old, new = (dict(flatten(to_plain(c))) for c in (self.config(), config))
-            changes = [
-                f"  {field}: {old.get(field)!r} -> {new.get(field)!r}"
-                for field in sorted((old.keys() | new.keys()) - _FREE_FIELDS)
-                if old.get(field) != new.get(field)
-            ]
-            if changes:
-                lines = [f"{self.path} holds a run with another config:", *changes, _ELSEWHERE]
-                raise UserError("\n".join(lines))
+            refuse_changes(self.config(), config, self.path)
 
     def describe(self, config: Config, record: dict[str, Any], devices: str) -> None:
         """Records the run. Refuses to continue one on other data."""

@@ -6,7 +6,17 @@ import sys
 
 from experiments.command import run
 
-COMMANDS = ("train", "evaluate", "predict", "measure", "summary")
+COMMANDS = (
+    "check_data",
+    "train",
+    "evaluate",
+    "predict",
+    "measure",
+    "summary",
+    "explain",
+    "show_batches",
+    "prepare_data",
+)
 
 
 def main() -> None:

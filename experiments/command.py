@@ -36,9 +36,9 @@ def _add_models_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def parse_with_config(
+def parse_with_overrides(
     parser: argparse.ArgumentParser, argv: list[str]
-) -> tuple[argparse.Namespace, "Config"]:
+) -> tuple[argparse.Namespace, dict[str, str]]:
     """Parses the flags of a command that takes a recipe and `--config.FIELD=VALUE` overrides."""
     parser.add_argument(
         "--config", required=True, metavar="RECIPE", help="a recipe file, or a bundled one's name"
@@ -53,11 +53,19 @@ def parse_with_config(
         parser.add_argument(field, dest=field, metavar="VALUE", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
 
-    from defectseg.recipe import load_config
     from defectseg.registry import import_models
 
     import_models(args.models)
-    overrides = {field.removeprefix("--config."): getattr(args, field) for field in sorted(fields)}
+    return args, {field.removeprefix("--config."): getattr(args, field) for field in sorted(fields)}
+
+
+def parse_with_config(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> tuple[argparse.Namespace, "Config"]:
+    args, overrides = parse_with_overrides(parser, argv)
+
+    from defectseg.recipe import load_config
+
     return args, load_config(args.config, overrides)
 
 

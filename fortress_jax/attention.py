@@ -7,7 +7,6 @@ from jaxtyping import Array, Float
 
 from defectseg.nn.layers import Conv, SeparableConv
 from fortress_jax.config import FortressConfig
-from fortress_jax.tikan import tikan_site
 
 Map = Float[Array, "b h w c"]
 
@@ -20,10 +19,13 @@ class ChannelAttention(nnx.Module):
         self.squeeze = Conv(channels, hidden, bias=False, rngs=rngs)
         self.excite = Conv(hidden, channels, bias=False, rngs=rngs)
 
-    def __call__(self, x: Map) -> Map:
+    def weights(self, x: Map) -> Float[Array, "b 1 1 c"]:
         pooled = jnp.stack([x.mean((1, 2)), x.max((1, 2))], axis=1)[:, None]
         logits = self.excite(jax.nn.relu(self.squeeze(pooled))).sum(2, keepdims=True)
-        return jax.nn.sigmoid(logits) * x
+        return jax.nn.sigmoid(logits)
+
+    def __call__(self, x: Map) -> Map:
+        return self.weights(x) * x
 
 
 class SpatialAttention(nnx.Module):
@@ -32,8 +34,11 @@ class SpatialAttention(nnx.Module):
     def __init__(self, size: int, *, rngs: nnx.Rngs) -> None:
         self.conv = SeparableConv(2, 1, size, rngs=rngs)
 
+    def weights(self, x: Map) -> Float[Array, "b h w 1"]:
+        return jax.nn.sigmoid(self.conv(jnp.stack([x.mean(-1), x.max(-1)], axis=-1)))
+
     def __call__(self, x: Map) -> Map:
-        return jax.nn.sigmoid(self.conv(jnp.stack([x.mean(-1), x.max(-1)], axis=-1))) * x
+        return self.weights(x) * x
 
 
 class AttentionFusion(nnx.Module):
@@ -47,7 +52,9 @@ class AttentionFusion(nnx.Module):
         return self.fuse(jnp.concatenate([branch(x) for branch in self.branches], axis=-1))
 
 
-def skip_attention(config: FortressConfig, level: int, side: int, *, rngs: nnx.Rngs) -> nnx.Module:
+def skip_attention(
+    config: FortressConfig, level: int, tikan: nnx.Module | None, *, rngs: nnx.Rngs
+) -> nnx.Module:
     """What the skip from `level` (0 is full size) passes through."""
     channels, mode, kernels = config.widths[level], config.attention.mode, config.attention.kernels
     depth = len(config.widths) - 2 - level
@@ -58,6 +65,6 @@ def skip_attention(config: FortressConfig, level: int, side: int, *, rngs: nnx.R
         parts.append(SpatialAttention(kernels[min(depth, len(kernels) - 1)], rngs=rngs))
     if mode != "fusion":
         return nnx.Sequential(*parts)  # Eq. 8, or a part of it.
-    if site := tikan_site(channels, side, config.tikan, rngs=rngs):
-        parts.append(site)
+    if tikan is not None:
+        parts.append(tikan)
     return AttentionFusion(channels, parts, rngs=rngs)

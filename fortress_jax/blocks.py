@@ -5,8 +5,6 @@ from jaxtyping import Array, Float
 
 from defectseg.nn.layers import Conv, SeparableConv
 from defectseg.nn.normalisation import BatchNorm
-from fortress_jax.config import FortressConfig
-from fortress_jax.tikan import tikan_site
 
 
 class ConvUnit(nnx.Module):
@@ -27,15 +25,15 @@ class KANDoubleConv(nnx.Module):
         self,
         c_in: int,
         c_out: int,
-        side: int,
-        config: FortressConfig,
+        tikan: nnx.Module | None,
         *,
+        separable: bool = True,
         residual: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        self.first = ConvUnit(c_in, c_out, config.separable, rngs=rngs)
-        self.second = ConvUnit(c_out, c_out, config.separable, rngs=rngs)
-        self.tikan = tikan_site(c_out, side, config.tikan, rngs=rngs)
+        self.first = ConvUnit(c_in, c_out, separable, rngs=rngs)
+        self.second = ConvUnit(c_out, c_out, separable, rngs=rngs)
+        self.tikan = tikan
         self.projection = Conv(c_in, c_out, rngs=rngs) if residual else None
 
     def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h w c_out"]:

@@ -1,7 +1,7 @@
 """FORTRESS's settings. The defaults are the paper's network."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Lt, MinLen
 
@@ -14,12 +14,21 @@ if TYPE_CHECKING:
 Positive = Annotated[int, Ge(1)]
 
 
+class Site(NamedTuple):
+    """The map that enters a TiKAN site."""
+
+    channels: int
+    side: int
+
+
 @dataclass
 class TiKANConfig:
     min_channels: Annotated[int, Ge(0)] = 16
     """A site is active only on a map with at least this many channels (Eq. 19)."""
     max_pixels: Annotated[int, Ge(0)] = 1024
     """... and at most this many pixels, at the training size. 0 switches TiKAN off."""
+    function: Literal["spline", "mlp"] = "spline"
+    """Eq. 7, or a control: a two-layer perceptron with as nearly as many parameters as it can."""
     grid: Positive = 5
     """Intervals of each spline."""
     order: Positive = 3
@@ -35,9 +44,19 @@ class TiKANConfig:
     """The initial value of the learnable scale in Eq. 6."""
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.1
 
-    def is_active(self, channels: int, side: int) -> bool:
-        """Eq. 19, for a square map."""
-        return channels >= self.min_channels and side * side <= self.max_pixels
+    gates: bool = False
+    """Learn which active sites to keep, at the price `loss.cost` (Eq. 1)."""
+    closed: tuple[str, ...] = ()
+    """Active sites that pass their input through, such as "skip_4". Closed gates end up here."""
+    decided_at: Positive | None = None
+    """The image size that the thresholds are applied to. None is the training size."""
+
+    def rank(self, channels: int) -> int:
+        return max(min(channels // self.rank_divisor, self.max_rank), 1)
+
+    def is_active(self, site: Site) -> bool:
+        """Eq. 19."""
+        return site.channels >= self.min_channels and site.side**2 <= self.max_pixels
 
 
 @dataclass
@@ -90,10 +109,23 @@ class FortressConfig(ModelConfig):
     def size_multiple(self) -> int:
         return 2 ** (len(self.widths) - 1)
 
-    def sides(self, image_size: int) -> list[int]:
-        """The side of the map at each level, after the input has been padded."""
-        padded = image_size + -image_size % self.size_multiple
-        return [padded >> level for level in range(len(self.widths))]
+    def sites(self, image_size: int) -> dict[str, Site]:
+        """The sites that meet Eq. 19, named by their place and level, counted from 1."""
+        size = self.tikan.decided_at or image_size
+        padded = size + -size % self.size_multiple
+        sites = {}
+        for level, width in enumerate(self.widths):
+            site, places = Site(width, padded >> level), ["encoder"]
+            if level < len(self.widths) - 1:
+                places += ["skip", "decoder"] if self.attention.mode == "fusion" else ["decoder"]
+            if self.tikan.is_active(site):
+                sites |= {f"{place}_{level + 1}": site for place in places}
+        if unknown := set(self.tikan.closed) - sites.keys():
+            raise UserError(
+                f"model.tikan.closed has {min(unknown)!r}, which is none of the active sites: "
+                f"{', '.join(sites)}."
+            )
+        return sites
 
     def build(self, *, num_classes: int, image_size: int, rngs: "nnx.Rngs") -> "nnx.Module":
         from fortress_jax.model import Fortress
@@ -101,13 +133,22 @@ class FortressConfig(ModelConfig):
         return Fortress(self, num_classes=num_classes, image_size=image_size, rngs=rngs)
 
     def describe(self, image_size: int) -> dict[str, list[str]]:
-        sites = []
-        for level, (width, side) in enumerate(
-            zip(self.widths, self.sides(image_size), strict=True), start=1
-        ):
-            places = ["encoder"]
-            if level < len(self.widths):
-                places += ["skip", "decoder"] if self.attention.mode == "fusion" else ["decoder"]
-            if self.tikan.is_active(width, side):
-                sites += [f"{place} {level} ({side}x{side}x{width})" for place in places]
-        return {"Active TiKAN sites": sites}
+        active = [
+            f"{name} ({site.side}x{site.side}x{site.channels})"
+            for name, site in self.sites(image_size).items()
+            if name not in self.tikan.closed
+        ]
+        return {"Active TiKAN sites": active}
+
+    def fixed_at(self, image_size: int) -> "FortressConfig":
+        tikan = replace(self.tikan, decided_at=self.tikan.decided_at or image_size)
+        return replace(self, tikan=tikan)
+
+    def has_optional_parts(self) -> bool:
+        return self.tikan.gates
+
+    def pruned(self, model: Any) -> "FortressConfig":
+        from fortress_jax.tikan import settle_gates
+
+        closed = (*self.tikan.closed, *settle_gates(model))
+        return replace(self, tikan=replace(self.tikan, gates=False, closed=closed))

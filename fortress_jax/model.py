@@ -1,5 +1,8 @@
 """The FORTRESS network (Section IV). Level 0 is full size; the paper counts from 1."""
 
+import itertools
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -10,16 +13,23 @@ from defectseg.nn.resampling import max_pool, upsample
 from fortress_jax.attention import skip_attention
 from fortress_jax.blocks import KANDoubleConv, auxiliary_head, final_head
 from fortress_jax.config import FortressConfig
+from fortress_jax.tikan import TiKAN, expected_cost
+
+SiteMaker = Callable[[str, int], nnx.Module | None]
 
 
 class DecoderLevel(nnx.Module):
     """Eq. 8: the attended skip beside the enlarged level below, through a KANDoubleConv."""
 
-    def __init__(self, config: FortressConfig, level: int, side: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: FortressConfig, level: int, site: SiteMaker, *, rngs: nnx.Rngs
+    ) -> None:
         width = config.widths[level]
-        self.attention = skip_attention(config, level, side, rngs=rngs)
+        self.attention = skip_attention(config, level, site("skip", level), rngs=rngs)
         self.up = ConvTranspose(config.widths[level + 1], width, rngs=rngs)
-        self.block = KANDoubleConv(2 * width, width, side, config, rngs=rngs)
+        self.block = KANDoubleConv(
+            2 * width, width, site("decoder", level), separable=config.separable, rngs=rngs
+        )
 
     def __call__(
         self, skip: Float[Array, "b h w c"], below: Float[Array, "b h//2 w//2 c_below"]
@@ -33,15 +43,30 @@ class Fortress(nnx.Module):
     def __init__(
         self, config: FortressConfig, *, num_classes: int, image_size: int, rngs: nnx.Rngs
     ) -> None:
-        widths, sides = config.widths, config.sides(image_size)
+        widths, active = config.widths, config.sites(image_size)
+
+        def site(place: str, level: int) -> nnx.Module | None:
+            """Eq. 6. An inactive site is None, and a closed one is the identity."""
+            name = f"{place}_{level + 1}"
+            if name in config.tikan.closed:
+                return nnx.Sequential()
+            return TiKAN(name, active[name], config.tikan, rngs=rngs) if name in active else None
+
         self.size_multiple = config.size_multiple
         self.head_sum = config.head_sum
         self.encoder = nnx.List(
-            KANDoubleConv(c_in, c_out, side, config, residual=config.residual, rngs=rngs)
-            for c_in, c_out, side in zip((3, *widths[:-1]), widths, sides, strict=True)
+            KANDoubleConv(
+                c_in,
+                c_out,
+                site("encoder", level),
+                separable=config.separable,
+                residual=config.residual,
+                rngs=rngs,
+            )
+            for level, (c_in, c_out) in enumerate(itertools.pairwise((3, *widths)))
         )
         self.decoder = nnx.List(
-            DecoderLevel(config, level, side, rngs=rngs) for level, side in enumerate(sides[:-1])
+            DecoderLevel(config, level, site, rngs=rngs) for level in range(len(widths) - 1)
         )
         self.head = final_head(widths[0], num_classes, config.separable, rngs=rngs)
         self.auxiliary_heads = nnx.List(
@@ -67,4 +92,4 @@ class Fortress(nnx.Module):
         auxiliary = tuple(head(decoded[d + 1]) for d, head in enumerate(self.auxiliary_heads))
         for d, beta in enumerate(self.head_sum):  # Eq. 9
             logits += beta * upsample(auxiliary[d], 2 ** (d + 1))
-        return Outputs(logits, auxiliary)
+        return Outputs(logits, auxiliary, expected_cost(self))

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from defectseg.files import read_json, write_atomically, write_json
 from defectseg.inference.card import ModelCard
-from defectseg.nn.network import Network, Weights
+from defectseg.nn.network import Network, Weights, all_arrays
 from defectseg.registry import ModelConfig
 from defectseg.serialisation import model_from_plain, to_plain
 from input_pipeline.errors import UserError
@@ -25,7 +25,7 @@ class SavedModel:
 
 
 def save_model(folder: Path, config: ModelConfig, weights: Weights, card: ModelCard) -> None:
-    arrays = weights["params"] | weights["stats"]
+    arrays = all_arrays(weights)
     write_atomically(
         folder / _WEIGHTS,
         safetensors.numpy.save({name: np.array(a, order="C") for name, a in arrays.items()}),
@@ -63,12 +63,10 @@ def read_model(path: Path) -> SavedModel:
         raise UserError(f"The model in {folder} is damaged ({error}). Copy it again.") from None
 
     network = Network(config, len(card.classes), card.image_size)
-    params, stats = network.shapes["params"], network.shapes["stats"]
-    expected = {(name, a.shape) for name, a in (params | stats).items()}
+    expected = {(name, a.shape) for name, a in all_arrays(network.shapes).items()}
     if different := expected ^ {(name, a.shape) for name, a in arrays.items()}:
         raise UserError(
             f"{folder / _WEIGHTS} does not fit the model that {_DESCRIPTION} describes: "
             f"they differ at {min(different)[0]}."
         )
-    weights = Weights(params={n: arrays[n] for n in params}, stats={n: arrays[n] for n in stats})
-    return SavedModel(network, weights, card)
+    return SavedModel(network, network.select(arrays), card)

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Scalar
 
 
 class Outputs(NamedTuple):
     logits: Float[Array, "b h w classes"]
     auxiliary: tuple[Float[Array, "b _ _ classes"], ...] = ()
     """Logits for deep supervision, finest first, each smaller by a power of two (rounded up)."""
+    cost: Scalar | None = None
+    """What the model's optional parts cost, from 0 to 1. The loss adds `loss.cost` times this."""
 
 
 def as_outputs(result: Outputs | Float[Array, "b h w classes"]) -> Outputs:
@@ -34,4 +36,4 @@ def at_any_size(
         return logits[:, : -(-h // factor), : -(-w // factor)]
 
     outputs = as_outputs(network(padded))
-    return Outputs(crop(outputs.logits), tuple(map(crop, outputs.auxiliary)))
+    return Outputs(crop(outputs.logits), tuple(map(crop, outputs.auxiliary)), outputs.cost)

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from defectseg.config import Precision
 from defectseg.nn import cpu
+from input_pipeline.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,13 @@ class Devices:
 
     @classmethod
     def for_batch(cls, batch_size: int) -> "Devices":
-        """As many local devices as can share a batch equally."""
+        """As many local devices as can share a batch equally, or all devices of all hosts."""
+        if jax.process_count() > 1:
+            if batch_size % jax.device_count():
+                raise UserError(
+                    f"train.batch_size must be a multiple of the {jax.device_count()} devices."
+                )
+            return cls(sorted(jax.devices(), key=lambda device: device.process_index))
         local = jax.local_devices()
         count = max(n for n in range(1, len(local) + 1) if batch_size % n == 0)
         if count < len(local):

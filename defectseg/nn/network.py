@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from defectseg.nn.contract import Outputs, as_outputs
 from defectseg.registry import ModelConfig
@@ -26,6 +26,10 @@ class Weights(TypedDict):
     stats: dict[str, Any]
 
 
+def normalised(images: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
+    return (images - MEAN) / STD
+
+
 def _name(path: tuple) -> str:
     return ".".join(map(str, path))
 
@@ -33,6 +37,10 @@ def _name(path: tuple) -> str:
 def _arrays(model: nnx.Module, kind: Any) -> dict[str, Any]:
     flat = nnx.to_flat_state(nnx.state(model, kind))
     return {_name(path): variable.get_value() for path, variable in flat}
+
+
+def all_arrays(weights: Weights) -> dict[str, Any]:
+    return weights["params"] | weights["stats"]
 
 
 def weights_of(model: nnx.Module) -> Weights:
@@ -51,15 +59,16 @@ class Network:
             num_classes=self.num_classes, image_size=self.image_size, rngs=nnx.Rngs(seed)
         )
 
-    def init(self, seed: int) -> Weights:
+    def init(self, seed: int, *, pretrained: bool = True) -> Weights:
         """The weights that a run starts from."""
         model = self._build(seed)
-        self.config.load_pretrained(model)
+        if pretrained:
+            self.config.load_pretrained(model)
         return weights_of(model)
 
     def module(self, weights: Weights, key: PRNGKeyArray | None = None) -> nnx.Module:
         """The model with these weights. With a key it is in training mode, and draws from it."""
-        arrays = weights["params"] | weights["stats"]
+        arrays = all_arrays(weights)
         streams = jax.random.key(0) if key is None else key
         flat = []
         for index, (path, variable) in enumerate(nnx.to_flat_state(self._state)):
@@ -77,6 +86,22 @@ class Network:
             model.train()
         return model
 
+    def pruned(self, weights: Weights) -> tuple[ModelConfig, Weights]:
+        """The same function, without the parts that training has switched off."""
+        if not self.config.has_optional_parts():
+            return self.config, weights
+        model = self.module(weights)
+        config = self.config.pruned(model)
+        smaller = Network(config, self.num_classes, self.image_size)
+        return config, smaller.select(all_arrays(weights_of(model)))
+
+    def select(self, arrays: dict[str, Any]) -> Weights:
+        """This network's weights, out of arrays by name."""
+        return Weights(
+            params={name: arrays[name] for name in self.shapes["params"]},
+            stats={name: arrays[name] for name in self.shapes["stats"]},
+        )
+
     def apply(
         self,
         weights: Weights,
@@ -86,7 +111,7 @@ class Network:
     ) -> tuple[Outputs, dict[str, Any]]:
         """Float32 logits, and the statistics after this batch. A key selects training mode."""
         model = self.module(weights, key)
-        outputs = as_outputs(model(((images - MEAN) / STD).astype(dtype)))  # type: ignore[operator]
+        outputs = as_outputs(model(normalised(images).astype(dtype)))  # type: ignore[operator]
         expected = (*images.shape[:3], self.num_classes)
         if outputs.logits.shape != expected:
             raise UserError(

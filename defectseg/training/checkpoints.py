@@ -5,10 +5,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from defectseg.training.step import State
+
+_TRASH = ".deleted-checkpoints"
 
 
 @dataclass
@@ -25,7 +28,11 @@ class Position:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    """`run` says whose checkpoints these are, since their folder may outlive the run's."""
+
+    def __init__(self, folder: str | Path, run: dict[str, Any]) -> None:
+        self._run, self._local = run, None if "://" in str(folder) else Path(folder).resolve()
+
         def rank(metrics: dict[str, int]) -> int:
             return metrics["rank"]
 
@@ -36,24 +43,31 @@ class Checkpoints:
             ),
             cleanup_tmp_directories=True,
             # Renamed before it is deleted, so that a kill leaves no half of a checkpoint.
-            todelete_subdir="deleted",
+            todelete_subdir=_TRASH if self._local else None,
             # The next step overwrites the state's buffers, which on a CPU are not copied.
             enable_async_checkpointing=False,
         )
-        self._trash = folder / "deleted"
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = ocp.CheckpointManager(self._local or folder, options=options)
 
     def latest(self) -> int | None:
         return self._manager.latest_step()
 
     def save(self, state: State, position: Position) -> None:
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(state), position=ocp.args.JsonSave(asdict(position))
+            state=ocp.args.StandardSave(state),
+            position=ocp.args.JsonSave(asdict(position)),
+            run=ocp.args.JsonSave(self._run),
         )
         # The newest checkpoint that was a best one is the best one.
         rank = position.step if position.step == position.best_step else -1
         self._manager.save(position.step, args=items, metrics={"rank": rank}, force=True)
-        shutil.rmtree(self._trash, ignore_errors=True)
+        if self._local and jax.process_index() == 0:
+            shutil.rmtree(self._local / _TRASH, ignore_errors=True)
+
+    def run_of(self, step: int) -> dict[str, Any]:
+        return self._manager.restore(step, args=ocp.args.Composite(run=ocp.args.JsonRestore()))[
+            "run"
+        ]
 
     def restore(self, step: int, like: Any) -> tuple[State, Position]:
         """`like` gives shapes and shardings, so the devices may differ from those that saved."""

@@ -1,6 +1,7 @@
 """Training batches, copied to the devices ahead of the step that needs them."""
 
 import contextlib
+import functools
 from collections.abc import Generator
 
 import jax
@@ -21,11 +22,14 @@ def device_batches(
         batch_size=config.train.batch_size,
         seed=config.seed,
         start_step=start_step,
+        process_index=jax.process_index(),
+        process_count=jax.process_count(),
     )
+    place = functools.partial(jax.make_array_from_process_local_data, devices.by_batch)
     with contextlib.closing(batches):
-        # `device_put` returns at once, so each copy runs beside the step before.
-        ready = jax.device_put(next(batches), devices.by_batch)
+        # `place` returns at once, so each copy runs beside the step before.
+        ready = place(next(batches))
         for batch in batches:
-            following = jax.device_put(batch, devices.by_batch)
+            following = place(batch)
             yield ready
             ready = following

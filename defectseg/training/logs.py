@@ -1,4 +1,4 @@
-"""A run's numbers, as JSON lines and TensorBoard events."""
+"""A run's numbers, as JSON lines, TensorBoard events and curves."""
 
 import json
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from tensorboardX import SummaryWriter
 
 from defectseg.files import write_atomically
+from defectseg.reporting.training import draw_curves
 from defectseg.run_folder import RunFolder
 
 
@@ -13,7 +14,7 @@ class Log:
     """Opens the log at `step`. Rows after it are from work that a kill has undone."""
 
     def __init__(self, folder: RunFolder, step: int) -> None:
-        self._path = folder.metrics
+        self._path, self._curves = folder.metrics, folder.pictures / "curves.png"
         # A kill can leave half a line after the last line break.
         lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         self.rows: list[dict[str, Any]] = [
@@ -29,6 +30,9 @@ class Log:
         for name, value in values.items():
             if value is not None:
                 self._events.add_scalar(name, value, step)
+
+    def draw(self) -> None:
+        draw_curves(self.rows, self._curves)
 
     def close(self) -> None:
         self._events.close()

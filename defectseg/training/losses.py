@@ -145,7 +145,7 @@ def total_loss(
     config: LossConfig,
     updates: Int[Array, ""] | int = 0,
 ) -> Scalar:
-    """FORTRESS Eq. 25, with the configured sum of terms in place of its cross-entropy."""
+    """FORTRESS Eq. 1 and 25, with the configured sum of terms in place of cross-entropy."""
     target = jax.nn.one_hot(mask, len(weights))  # The ignore value gives a row of zeros.
 
     def at_head(logits: Scores) -> Scalar:
@@ -158,7 +158,8 @@ def total_loss(
 
     decay = jnp.exp(-updates / config.auxiliary_decay) if config.auxiliary_decay else 1.0
     heads = zip(config.auxiliary, outputs.auxiliary, strict=False)
-    return at_head(outputs.logits) + decay * sum(beta * at_head(logits) for beta, logits in heads)
+    loss = at_head(outputs.logits) + decay * sum(beta * at_head(logits) for beta, logits in heads)
+    return loss if outputs.cost is None else loss + config.cost * outputs.cost
 
 
 def class_weights(

@@ -1,21 +1,21 @@
 """`train`: from a config to a finished run folder."""
 
-import itertools
+import contextlib
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from defectseg.config import Config
-from defectseg.evaluation.protocol import Evaluation, evaluate_split
+from defectseg.evaluation.protocol import Evaluation
 from defectseg.files import write_json
-from defectseg.inference.saved_model import read_model
 from defectseg.nn.devices import Devices
-from defectseg.reporting.training import draw_curves, draw_samples
+from defectseg.reporting.training import draw_samples
 from defectseg.run_folder import RunFolder
 from defectseg.serialisation import validated
-from defectseg.training.schedule import Budget
+from defectseg.training.hosts import Hosts
 from defectseg.training.trainer import Trainer
 from input_pipeline.dataset import open_dataset
 from input_pipeline.errors import UserError
@@ -28,7 +28,7 @@ class TrainResult:
     workdir: Path
     pictures: Path
     steps: int
-    best_step: int | None
+    best_step: int
     minutes: float
     evaluation: Evaluation
     """Of the best model: on the validation split, or on test with `train.test_at_end`."""
@@ -36,46 +36,57 @@ class TrainResult:
 
 def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
     """Trains in `workdir` (by default `runs/<config.name>`), or resumes the run that is there."""
-    config = validated(config)
-    budget = Budget(config.train)
+    started, config = time.monotonic(), validated(config)
     if config.train.batch_size < (least := config.model.min_batch_size()):
         raise UserError(
             f"The model {config.model.name} needs a train.batch_size of {least} or more."
         )
-    if config.data.path:
-        config.data.path = str(Path(config.data.path).expanduser().resolve())
+    config.data.path, config.init_from = (
+        path and str(Path(path).expanduser().resolve())
+        for path in (config.data.path, config.init_from)
+    )
     folder = RunFolder(workdir or Path("runs") / (config.name or config.model.name))
     folder.check_config(config)
     dataset = open_dataset(config.data)
     if config.train.test_at_end and not dataset.splits.get("test"):
         raise UserError("The data has no test split. Set train.test_at_end=False.")
-    devices = Devices.for_batch(config.train.batch_size)
-    hardware = f"{devices}, {devices.dtype(config.train.precision)}"
+    hosts = Hosts(Devices.for_batch(config.train.batch_size))
+    hardware = f"{hosts.devices}, {hosts.devices.dtype(config.train.precision)}"
     logger.info("Training %s in %s on %s.", config.model.name, folder.path, hardware)
 
-    with folder.locked():
-        folder.describe(config, dataset.record(), hardware)
-        with Trainer(config, dataset, folder, devices, budget) as trainer:
-            with logging_redirect_tqdm([logging.getLogger("defectseg")]):
-                trainer.run()
-            return _report(trainer)
+    with contextlib.ExitStack() as stack:
+        hosts.wait()
+        if hosts.is_writer:
+            stack.enter_context(folder.locked())
+            folder.describe(config, dataset.record(), hardware)
+        hosts.wait()
+        trainer = stack.enter_context(Trainer(config, dataset, folder, hosts, started))
+        stack.enter_context(_log_above_progress_bar())
+        trainer.run()
+        return _report(trainer, folder)
 
 
-def _report(trainer: Trainer) -> TrainResult:
-    folder, config, position = trainer.folder, trainer.config, trainer.position
-    best = read_model(folder.model).weights
-    predictor = trainer.predictor(best)
-    if config.train.test_at_end:
-        evaluation = evaluate_split(predictor, trainer.dataset, config.data, "test")
-    else:
-        evaluation = trainer.validate(best)
-    draw_curves(trainer.log.rows, folder.pictures / "curves.png")
-    draw_samples(
-        itertools.islice(trainer.validation, 64), predictor, folder.pictures / "samples.png"
-    )
+def _log_above_progress_bar() -> contextlib.AbstractContextManager[None]:
+    package = logging.getLogger("defectseg")
+    return logging_redirect_tqdm([package] if package.handlers else [])
+
+
+def _report(trainer: Trainer, folder: RunFolder) -> TrainResult:
+    position, scorer = trainer.position, trainer.scorer
+    assert position.best_step is not None, "A finished run has been validated."
+    best = trainer.keeper.weights_at(position.best_step)
+    evaluation = scorer.test(best) if trainer.config.train.test_at_end else scorer.validate(best)
     minutes = position.seconds / 60
-    budget = {"steps": position.step, "best_step": position.best_step, "minutes": minutes}
-    write_json(folder.scores, budget | evaluation.to_plain())
+    if trainer.log:
+        trainer.log.draw()
+        examples = (scorer.validation[i] for i in range(min(len(scorer.validation), 64)))
+        draw_samples(examples, scorer.predictor(best), folder.pictures / "samples.png")
+        budget = {"steps": position.step, "best_step": position.best_step, "minutes": minutes}
+        write_json(folder.scores, budget | evaluation.to_plain())
+    if trainer.config.loss.cost:
+        pruned = trainer.keeper.network.pruned(best)[0]
+        for title, items in pruned.describe(trainer.config.data.image_size).items():
+            logger.info("%s in the saved model: %s.", title, ", ".join(items) or "none")
     return TrainResult(
         folder.path, folder.pictures, position.step, position.best_step, minutes, evaluation
     )

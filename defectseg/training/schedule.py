@@ -1,8 +1,6 @@
 """How far through its budget a run is, and the learning rate there."""
 
 import math
-import time
-from collections.abc import Callable
 
 from defectseg.config import TrainConfig
 
@@ -24,34 +22,27 @@ def learning_rate(config: TrainConfig, progress: float) -> float:
 
 
 class Budget:
-    """A limit in steps, in time, or both. The clock runs from construction."""
+    """A limit in steps, in time, or both. `progress` is what earlier attempts have used of it.
 
-    def __init__(self, config: TrainConfig, clock: Callable[[], float] = time.monotonic) -> None:
-        self._config, self._clock, self._started = config, clock, clock()
-        self._steps = math.inf
-        self._anchor_progress = 0.0
-        self._anchor_seconds: float | None = None
+    It is told the time, and has no clock, so that every host reaches the same decisions.
+    """
 
-    def plan(self, steps_per_epoch: int, seconds: float = 0, progress: float = 0) -> None:
-        """Sets the length of the run, and what earlier attempts at it have used."""
-        config = self._config
-        if config.max_steps or not config.max_minutes:
-            self._steps = config.max_steps or config.epochs * steps_per_epoch
-        self._started -= seconds
-        self._anchor_progress = progress
+    def __init__(self, config: TrainConfig, steps_per_epoch: int, progress: float = 0.0) -> None:
+        planned = math.inf if config.max_minutes else config.epochs * steps_per_epoch
+        self._steps = config.max_steps or planned
+        self._seconds = 60 * (config.max_minutes or 0)
+        self._by_time = self._first_progress = progress if config.max_minutes else 0.0
+        self._first_seconds: float | None = None
 
-    def start_schedule(self) -> None:
-        """Spreads the rest of the schedule over the time left, so compiling skips no warm-up."""
-        self._anchor_seconds = self.seconds
-
-    @property
-    def seconds(self) -> float:
-        return self._clock() - self._started
+    def tick(self, seconds: float) -> None:
+        """The schedule is spread over the time left at the first tick, so that start-up and
+        compiling count against the budget, but skip none of the warm-up."""
+        if self._first_seconds is None:
+            self._first_seconds = seconds
+        if self._seconds:
+            left = self._seconds - self._first_seconds
+            used = (seconds - self._first_seconds) / left if left > 0 else 1
+            self._by_time = self._first_progress + (1 - self._first_progress) * used
 
     def progress(self, steps: float) -> float:
-        by_time = self._anchor_progress if self._config.max_minutes else 0.0
-        if self._config.max_minutes and self._anchor_seconds is not None:
-            left = 60 * self._config.max_minutes - self._anchor_seconds
-            used = (self.seconds - self._anchor_seconds) / left if left > 0 else 1
-            by_time += (1 - by_time) * used
-        return min(max(steps / self._steps, by_time), 1.0)
+        return min(max(steps / self._steps, self._by_time), 1.0)

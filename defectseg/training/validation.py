@@ -1,7 +1,6 @@
 """The part of the validation split that is scored after each epoch."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -50,7 +49,8 @@ class ValidationSample:
             for at in windows
         ]
 
-    def __iter__(self) -> Iterator[Example]:
-        if self._kept is not None:
-            return iter(self._kept)
-        return (self._split[i] for i in self._indices)
+    def __len__(self) -> int:
+        return len(self._indices if self._kept is None else self._kept)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._split[self._indices[index]] if self._kept is None else self._kept[index]

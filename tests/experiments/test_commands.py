@@ -42,7 +42,7 @@ def test_summary(tmp_path, capsys):
     assert f"{written['parameters']:,}" in printed
     assert f"{written['macs'] / 1e9:.2f} G" in printed
     assert "2.89 M" in printed
-    assert printed.endswith("Active TiKAN sites:\n  encoder 5 (16x16x512)\n")
+    assert printed.endswith("Active TiKAN sites:\n  encoder_5 (16x16x512)\n")
 
 
 def test_csdd_without_data_explains_and_writes_nothing(tmp_path):

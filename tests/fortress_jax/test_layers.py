@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 from fortress_jax.attention import ChannelAttention, SpatialAttention, skip_attention
 from fortress_jax.blocks import KANDoubleConv
 from fortress_jax.config import AttentionConfig, FortressConfig, TiKANConfig
-from fortress_jax.tikan import TiKANLayer
+from fortress_jax.tikan import MLPLayer, TiKANLayer
 
 X = np.random.default_rng(0).normal(size=(2, 6, 5, 16)).astype(np.float32)
 call = nnx.jit(lambda layer, x: layer(x))
@@ -48,7 +48,7 @@ def check_reference(layer, reference, names):
 
 def test_double_conv_matches_the_authors(shared):
     reference = np.load(shared / "reference/separable_double_conv.npz")
-    block, names = KANDoubleConv(6, 10, 64, FortressConfig(), rngs=nnx.Rngs(0)), {}
+    block, names = KANDoubleConv(6, 10, None, rngs=nnx.Rngs(0)), {}
     for name, index in (("first", 0), ("second", 3)):
         conv, norm, unit = f"double_conv.{index}", f"double_conv.{index + 1}", getattr(block, name)
         names |= {
@@ -115,6 +115,14 @@ def test_tikan_layer_is_eq_7():
     np.testing.assert_allclose(call(layer, X), want, atol=1e-5)
 
 
+def test_the_mlp_control_has_the_size_of_a_tikan_layer():
+    def size(layer):
+        built = nnx.eval_shape(lambda: layer(256, TiKANConfig(), rngs=nnx.Rngs(0)))
+        return sum(leaf.size for leaf in jax.tree.leaves(built))
+
+    assert size(MLPLayer) == size(TiKANLayer)
+
+
 def test_spline_coefficients_act_through_the_input():
     layer = TiKANLayer(16, TiKANConfig(), rngs=nnx.Rngs(0))
     gradient = nnx.jit(nnx.grad(lambda layer: jnp.square(layer(X)).sum()))(layer).coefficients[...]
@@ -129,7 +137,7 @@ def test_spline_coefficients_act_through_the_input():
 def test_eq_8_is_channel_then_spatial_with_the_widest_kernel_deepest(level, size):
     config = FortressConfig(attention=AttentionConfig(mode="sequential"))
     first, second = nnx.eval_shape(
-        lambda: skip_attention(config, level, 8, rngs=nnx.Rngs(0))
+        lambda: skip_attention(config, level, None, rngs=nnx.Rngs(0))
     ).layers
     assert isinstance(first, ChannelAttention)
     assert jax.tree.leaves(second.conv.depthwise)[0].shape == (size, size, 2)

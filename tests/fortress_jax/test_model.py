@@ -19,9 +19,9 @@ def test_size_is_the_papers():
 @pytest.mark.parametrize(
     ("size", "tikan", "sites"),
     [
-        (64, TiKANConfig(), ["encoder 2", "skip 2", "decoder 2", "encoder 3"]),
-        (65, TiKANConfig(), ["encoder 3"]),
-        (16, TiKANConfig(min_channels=17), ["encoder 3"]),
+        (64, TiKANConfig(), ["encoder_2", "skip_2", "decoder_2", "encoder_3"]),
+        (65, TiKANConfig(), ["encoder_3"]),
+        (16, TiKANConfig(min_channels=17), ["encoder_3"]),
         (16, TiKANConfig(max_pixels=0), []),
     ],
 )
@@ -30,10 +30,10 @@ def test_thresholds_decide_which_sites_have_parameters(size, tikan, sites):
     described = config.describe(size)["Active TiKAN sites"]
     assert [site.partition(" (")[0] for site in described] == sites
     paths = {
-        "encoder 2": "encoder.1.tikan.alpha",
-        "encoder 3": "encoder.2.tikan.alpha",
-        "skip 2": "decoder.1.attention.branches.2.alpha",
-        "decoder 2": "decoder.1.block.tikan.alpha",
+        "encoder_2": "encoder.1.tikan.alpha",
+        "encoder_3": "encoder.2.tikan.alpha",
+        "skip_2": "decoder.1.attention.branches.2.alpha",
+        "decoder_2": "decoder.1.block.tikan.alpha",
     }
     params = Network(config, 2, size).shapes["params"]
     assert {name for name in params if name.endswith("alpha")} == {paths[site] for site in sites}

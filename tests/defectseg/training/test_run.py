@@ -133,7 +133,7 @@ def test_patience_stops_a_run_for_good(tiny, tiny_run, tmp_path, monkeypatch):
         scores = dataclasses.replace(tiny_run.evaluation.scores, foreground_f1=next(f1s))
         return dataclasses.replace(tiny_run.evaluation, scores=scores)
 
-    monkeypatch.setattr(trainer.Trainer, "validate", validate)
+    monkeypatch.setattr(trainer.Scorer, "validate", validate)
     config = defectseg.load_config(
         "quickstart", tiny | {"train.patience": 2, "train.max_steps": 99}
     )

@@ -21,26 +21,17 @@ def test_a_short_last_period_still_ends_at_the_minimum():
 
 def test_steps_replace_epochs():
     for max_steps, progress in [(None, 0.1), (100, 0.5), (5000, 0.01)]:
-        budget = Budget(TrainConfig(max_steps=max_steps))
-        budget.plan(steps_per_epoch=10)
-        assert budget.progress(50) == progress
+        assert Budget(TrainConfig(max_steps=max_steps), steps_per_epoch=10).progress(50) == progress
 
 
 def test_a_time_budget_counts_start_up_but_skips_none_of_the_schedule():
-    now = [0]
-    budget = Budget(TrainConfig(max_minutes=2), clock=lambda: now[0])
-    budget.plan(steps_per_epoch=1)
-    now[0] = 40
-    budget.start_schedule()
+    budget = Budget(TrainConfig(max_minutes=2), steps_per_epoch=1)
+    budget.tick(40)
     assert budget.progress(10_000) == 0
-    now[0] = 80
+    budget.tick(80)
     assert budget.progress(0) == 0.5
 
-    resumed = Budget(TrainConfig(max_minutes=2), clock=lambda: now[0])
-    resumed.plan(steps_per_epoch=1, seconds=80, progress=0.5)
-    now[0] += 20
-    resumed.start_schedule()
-    now[0] += 10
-    assert resumed.progress(0) == 0.75
-    now[0] += 10
-    assert resumed.progress(0) == 1
+    resumed = Budget(TrainConfig(max_minutes=2), steps_per_epoch=1, progress=0.5)
+    for seconds, progress in [(100, 0.5), (110, 0.75), (120, 1)]:
+        resumed.tick(seconds)
+        assert resumed.progress(0) == progress

@@ -41,7 +41,7 @@ def test_eight_devices_match_one_and_a_checkpoint_moves_between_them(prepare, tm
     step_8 = step_8.lower(state_8, *arguments(0)).compile()
     assert not re.search("all-gather|all-to-all", step_8.as_text())
 
-    checkpoints, losses = Checkpoints(tmp_path), []
+    checkpoints, losses = Checkpoints(tmp_path, {}), []
     for number in range(3):
         donated = jax.tree.leaves(state_1)[0]
         state_1, metrics_1 = step_1(state_1, *arguments(number))
@@ -81,7 +81,7 @@ def test_accumulation_makes_one_update_from_the_mean_gradient():
 
 def test_the_latest_and_the_best_checkpoint_are_kept(tmp_path):
     for step, best in [(1, None), (2, 2), (3, 2), (4, 4), (5, 4), (6, 4)]:
-        checkpoints = Checkpoints(tmp_path)
+        checkpoints = Checkpoints(tmp_path, {})
         checkpoints.save({"x": np.full(2, step)}, Position(step=step, best_step=best))
         checkpoints.close()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["4", "6"]

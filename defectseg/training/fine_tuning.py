@@ -1,0 +1,53 @@
+"""Starting from a saved model, which may have other classes or another size."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from defectseg.inference.saved_model import read_model
+from defectseg.nn.network import Network, Weights, all_arrays
+from input_pipeline.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def fine_tuning_weights(
+    network: Network, classes: tuple[str, ...], source: Path, seed: int
+) -> Weights:
+    """The saved weights. In the heads, classes are matched by name and new ones start fresh."""
+    saved = read_model(source)
+    old_classes = saved.card.classes
+    kept = {
+        new: old_classes.index(name) for new, name in enumerate(classes) if name in old_classes[1:]
+    }
+    kept |= {0: 0, 1: 1} if len(classes) == len(old_classes) == 2 else {0: 0}
+
+    old = all_arrays(saved.weights)
+    # An axis counts classes if it grows when the same network is built with one more.
+    wider = all_arrays(Network(network.config, len(classes) + 1, network.image_size).shapes)
+    arrays = {
+        name: np.array(a) for name, a in all_arrays(network.init(seed, pretrained=False)).items()
+    }
+    for name, array in arrays.items():
+        by_class = np.not_equal(array.shape, wider[name].shape)
+        expected = tuple(np.where(by_class, len(old_classes), array.shape))
+        if name in old and old[name].shape == expected:
+            into = np.ix_(
+                *(list(kept) if c else range(n) for c, n in zip(by_class, expected, strict=True))
+            )
+            out_of = np.ix_(
+                *(
+                    list(kept.values()) if c else range(n)
+                    for c, n in zip(by_class, expected, strict=True)
+                )
+            )
+            array[into] = old[name][out_of]
+        elif name in old or not network.config.has_optional_parts():
+            raise UserError(
+                f"The model in {source} does not fit this config's: they differ at {name}. "
+                "Give init_from as an override of the recipe, and leave the model's sizes alone."
+            )
+    fresh = [name for index, name in enumerate(classes) if index not in kept]
+    logger.info("Starting from %s. New classes: %s.", source, ", ".join(fresh) or "none")
+    return network.select(arrays)

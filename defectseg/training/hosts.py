@@ -1,0 +1,71 @@
+"""The processes of one run. Each runs the same loop, and the first writes the run folder."""
+
+import ipaddress
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jaxtyping import ArrayLike, Float32, Int64
+
+from defectseg.nn.devices import Devices
+from input_pipeline.errors import UserError
+
+
+def join_hosts(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Joins the other processes. Without arguments, a TPU pod, Slurm or Open MPI names them."""
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not all(given):
+        raise UserError("Give --coordinator, --processes and --process_id together.")
+    # The trainer answers SIGTERM itself, with a checkpoint.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if coordinator else None,
+            # JAX listens on every interface unless told otherwise.
+            coordinator_bind_address=coordinator if _is_loopback(coordinator) else None,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"Cannot join the other hosts ({error}). Outside a TPU pod, Slurm or Open MPI, give "
+            "--coordinator=HOST:PORT, --processes=N and --process_id=I."
+        ) from None
+
+
+def _is_loopback(address: str | None) -> bool:
+    host = (address or "").rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Hosts:
+    def __init__(self, devices: Devices) -> None:
+        self.index, self.count = jax.process_index(), jax.process_count()
+        self.is_writer = self.index == 0
+        self.devices = devices
+        self._maximum = jax.jit(lambda rows: rows.max(0), out_shardings=devices.replicated)
+
+    def maximum(self, values: Sequence[float]) -> Float32[ArrayLike, " n"]:
+        """The largest of each value over the hosts. Only reading the result waits for them."""
+        row = np.asarray(values, np.float32)
+        if self.count == 1:
+            return row
+        rows = np.tile(row, (len(self.devices.all) // self.count, 1))
+        return self._maximum(jax.make_array_from_process_local_data(self.devices.by_batch, rows))
+
+    def sum(self, counts: Int64[np.ndarray, " n"]) -> Int64[np.ndarray, " n"]:
+        if self.count == 1:
+            return counts
+        # As pairs of 32-bit words, since JAX would cut 64-bit integers short.
+        words = multihost_utils.process_allgather(counts.view(np.uint32))
+        return np.ascontiguousarray(words).view(np.int64).sum(0)
+
+    def wait(self) -> None:
+        np.asarray(self.maximum([0]))

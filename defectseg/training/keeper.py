@@ -1,0 +1,87 @@
+"""Keeps a run's state: its first weights, its checkpoints, and the saved model of the best."""
+
+import logging
+from pathlib import Path
+
+import jax
+
+from defectseg.config import Config
+from defectseg.inference.card import ModelCard
+from defectseg.inference.saved_model import save_model
+from defectseg.nn.network import Network, Weights
+from defectseg.run_folder import RunFolder, refuse_changes
+from defectseg.serialisation import config_from_plain, to_plain
+from defectseg.training.checkpoints import Checkpoints, Position
+from defectseg.training.fine_tuning import fine_tuning_weights
+from defectseg.training.hosts import Hosts
+from defectseg.training.step import State, initial_state
+from input_pipeline.dataset import Dataset
+from input_pipeline.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self, config: Config, dataset: Dataset, folder: RunFolder, hosts: Hosts) -> None:
+        data = config.data
+        self.card = ModelCard(dataset.classes, dataset.colours, data.image_size, data.fit)
+        self.network = Network(config.model, len(dataset.classes), data.image_size)
+        self._config, self._folder, self._hosts = config, folder, hosts
+        self._signature = dataset.record()["signature"]
+        self._place = config.train.checkpoint_dir or folder.checkpoints
+        run = {"config": to_plain(config), "data_signature": self._signature}
+        self.checkpoints = Checkpoints(self._place, run)
+
+    def open(self) -> tuple[State, Position]:
+        """The latest checkpoint, or the start of the run."""
+        latest = self.checkpoints.latest()
+        if latest is None:
+            return self._start(), Position()
+        run = self.checkpoints.run_of(latest)
+        refuse_changes(config_from_plain(run["config"]), self._config, self._place)
+        if run["data_signature"] != self._signature:
+            raise UserError(f"{self._place} holds a run on other data. Choose another folder.")
+        state, position = self._restore(latest)
+        logger.info("%s at step %d.", "Finished" if position.finished else "Resuming", latest)
+        if position.best_step is not None:
+            # A kill may have come between the best checkpoint and the model made from it.
+            self._save_model(self.weights_at(position.best_step))
+        return state, position
+
+    def save(self, state: State, position: Position) -> None:
+        self.checkpoints.save(state, position)
+        if position.best_step == position.step:
+            self._save_model(jax.device_get(state["weights"]))
+
+    def weights_at(self, step: int) -> Weights:
+        return jax.device_get(self._restore(step)[0]["weights"])
+
+    def _start(self) -> State:
+        config, devices = self._config, self._hosts.devices
+        if self._folder.model.exists():
+            raise UserError(
+                f"{self._folder.path} has a model but no checkpoints to resume from. "
+                "To start another run, give a new --workdir."
+            )
+        if config.init_from:
+            source = Path(config.init_from)
+            weights = fine_tuning_weights(self.network, self.card.classes, source, config.seed)
+        else:
+            weights = self.network.init(config.seed)
+        start = devices.jit(self._state, out_shardings=devices.replicated)
+        return start(jax.device_get(weights))
+
+    def _state(self, weights: Weights) -> State:
+        return initial_state(self._config.train, weights)
+
+    def _restore(self, step: int) -> tuple[State, Position]:
+        sharding = self._hosts.devices.replicated
+        like = jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding),
+            jax.eval_shape(self._state, self.network.shapes),
+        )
+        return self.checkpoints.restore(step, like)
+
+    def _save_model(self, weights: Weights) -> None:
+        if self._hosts.is_writer:
+            save_model(self._folder.model, *self.network.pruned(weights), self.card)
