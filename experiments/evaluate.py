@@ -1,16 +1,38 @@
-"""Score a run's best model on labelled photos."""
+"""Score a run's best model, or another tool's masks, on labelled photos."""
 
+import argparse
 from pathlib import Path
 
-from experiments.command import add_json_flag, add_run_flags, new_parser, run
+from experiments.command import add_json_flag, new_parser, run
+
+
+def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--masks", type=Path, metavar="DIR", help="another tool's predictions")
+    parser.add_argument(
+        "--mask_values",
+        type=lambda text: text.split(","),
+        default=(),
+        metavar="0,128,255",
+        help="the value of each class in --masks, where the files do not tell",
+    )
+    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the run's own data")
+    parser.add_argument("--split", default="test", choices=["train", "val", "test"])
+    parser.add_argument(
+        "--models", type=Path, metavar="FILE", help="a Python file that registers your own model"
+    )
+    add_json_flag(parser)
 
 
 def main(argv: list[str]) -> None:
     parser = new_parser("evaluate", __doc__)
-    add_run_flags(parser)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="default: the run's own data")
-    parser.add_argument("--split", default="test", choices=["train", "val", "test"])
-    add_json_flag(parser)
+    parser.add_argument("--run", type=Path, help="a run folder, or its model folder")
+    add_scoring_flags(parser)
+    parser.add_argument(
+        "--tolerance", type=int, default=2, metavar="PX", help="of the tolerant F1 (default: 2)"
+    )
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="write the confusion matrix and the worst photos"
+    )
     args = parser.parse_args(argv)
 
     import defectseg
@@ -19,10 +41,12 @@ def main(argv: list[str]) -> None:
     from defectseg.runtime import tune_process
 
     tune_process()
-    evaluation = defectseg.evaluate(args.run, args.data, args.split, models=args.models)
+    evaluation = defectseg.evaluate(**{k: v for k, v in vars(args).items() if k != "json"})
     print(score_table(evaluation))
     if args.json:
         write_json(args.json, evaluation.to_plain())
+    if args.html:
+        print(f"\nReport: {args.html}")
 
 
 if __name__ == "__main__":

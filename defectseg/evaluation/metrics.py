@@ -67,13 +67,13 @@ class Scores:
     """Rows are the truth, columns the prediction."""
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return _ratio(sum(known), len(known))
+    return ratio(sum(known), len(known))
 
 
 def _class_scores(hit: int, true: int, predicted: int, total: int) -> ClassScores:
@@ -85,9 +85,9 @@ def _class_scores(hit: int, true: int, predicted: int, total: int) -> ClassScore
         pixels=true,
         iou=hit / (true + predicted - hit),
         f1=2 * hit / (true + predicted),
-        precision=_ratio(hit, predicted) or 0.0,
-        recall=_ratio(hit, true),
-        mcc=_ratio(hit * total - true * predicted, spread) or 0.0,
+        precision=ratio(hit, predicted) or 0.0,
+        recall=ratio(hit, true),
+        mcc=ratio(hit * total - true * predicted, spread) or 0.0,
     )
 
 
@@ -113,12 +113,12 @@ def score(
         foreground_f1=_mean(row.f1 for row in rows[1:]),
         foreground_precision=_mean(row.precision for row in rows[1:]),
         foreground_recall=_mean(row.recall for row in rows[1:]),
-        pixel_accuracy=_ratio(int(hit.sum()), total),
+        pixel_accuracy=ratio(int(hit.sum()), total),
         mpa=recall,
         balanced_accuracy=recall,
         mean_mcc=_mean(row.mcc for row in rows),
-        frequency_weighted_iou=_ratio(sum(row.pixels * (row.iou or 0) for row in rows), total),
-        importance_weighted_iou=_ratio(
+        frequency_weighted_iou=ratio(sum(row.pixels * (row.iou or 0) for row in rows), total),
+        importance_weighted_iou=ratio(
             float(weights @ hit), float(weights @ (true + predicted - hit))
         ),
         confusion=confusion.tolist(),

@@ -1,8 +1,7 @@
 """Scoring a model on a split, through the same predictor that `predict` uses."""
 
-import collections
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,26 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from defectseg.config import Precision
+from defectseg.evaluation.answers import Answers, MaskAnswers, ModelAnswers
+from defectseg.evaluation.cracks import (
+    CENTRELINE_TOLERANCE_PX,
+    TOLERANCE_PX,
+    CrackScores,
+    CrackTally,
+    crack_classes,
+)
 from defectseg.evaluation.metrics import Scores, confusion_matrix, score
+from defectseg.evaluation.photos import FalseAlarms, PhotoCounts, false_alarms
+from defectseg.evaluation.selection import data_of_run, name_of, open_without_run, split_of
 from defectseg.inference.predictor import Predictor
 from defectseg.inference.runtime import load
+from defectseg.reporting.evaluation import write_report
 from defectseg.run_folder import RunFolder
 from input_pipeline.config import DataConfig
-from input_pipeline.dataset import Dataset, Example, open_dataset
+from input_pipeline.dataset import Dataset, Example, Split, open_dataset
 from input_pipeline.errors import UserError
+
+_MAX_TOLERANCE_PX = 50
 
 
 @dataclass(frozen=True)
@@ -28,11 +40,61 @@ class Evaluation:
     images: int
     protocol: str
     scores: Scores
+    false_alarms: FalseAlarms | None = None
+    cracks: dict[str, CrackScores] = field(default_factory=dict)
+    """By class. Validation during training leaves them out."""
+    crack_protocol: str | None = None
+    photos: Sequence[PhotoCounts] = field(default=(), repr=False, compare=False)
 
     def to_plain(self) -> dict[str, Any]:
-        fields = asdict(self)
+        fields = asdict(replace(self, photos=()))
+        del fields["photos"]
         scores = fields.pop("scores")
         return fields | scores
+
+
+def score_answers(
+    answers: Answers,
+    examples: Iterable[Example],
+    dataset: Dataset,
+    data: DataConfig,
+    split: str,
+    tolerance: int | None = None,
+) -> Evaluation:
+    """The crack scores are computed only when given a `tolerance`, in pixels."""
+    classes, photos = dataset.classes, []
+    cracks, crack_protocol = {}, None
+    if tolerance is not None:
+        cracks = {classes[i]: CrackTally(i, tolerance) for i in crack_classes(classes)}
+        crack_protocol = (
+            f"tolerant scores allow {tolerance} px and centreline IoU {CENTRELINE_TOLERANCE_PX} px;"
+            " ODS and OIS allow none, and their thresholds are tuned on this split"
+        )
+    total = np.zeros((len(classes),) * 2, np.int64)
+    for example, mask, confidence in answers(examples):
+        confusion = confusion_matrix(example.mask, mask, len(classes))
+        total += confusion
+        photos.append(PhotoCounts.of(example.name, confusion))
+        for tally in cracks.values():
+            tally.add(example.mask, mask, confidence if len(classes) == 2 else None)
+    return Evaluation(
+        data=name_of(dataset, data),
+        split=split,
+        images=len(photos),
+        protocol=f"{answers.origin}; pixels pooled at the labels' own resolution",
+        scores=score(total, classes, dataset.importance),
+        false_alarms=None if tolerance is None else false_alarms(photos),
+        cracks={name: tally.scores() for name, tally in cracks.items()},
+        crack_protocol=crack_protocol if cracks else None,
+        photos=photos,
+    )
+
+
+def with_progress(examples: Split, split: str) -> Iterator[Example]:
+    indices = tqdm(
+        range(len(examples)), f"Scoring {split}", unit="photo", leave=False, disable=None
+    )
+    return (examples[i] for i in indices)
 
 
 def evaluate_examples(
@@ -42,56 +104,62 @@ def evaluate_examples(
     data: DataConfig,
     split: str,
 ) -> Evaluation:
-    truths: collections.deque[np.ndarray] = collections.deque()
-
-    def images() -> Iterator[np.ndarray]:
-        for example in examples:
-            truths.append(example.mask)
-            yield example.image
-
-    card, count = predictor.card, 0
-    confusion = np.zeros((len(card.classes),) * 2, np.int64)
-    for prediction in predictor.predict_many(images()):
-        confusion += confusion_matrix(truths.popleft(), prediction.mask, len(card.classes))
-        count += 1
-    size = f"{card.image_size}x{card.image_size}"
-    seen = f"tiles of {size}" if card.fit == "crop" else f"photos resized to {size}"
-    return Evaluation(
-        data="generated images" if dataset.generated else data.path or data.name,
-        split=split,
-        images=count,
-        protocol=f"predicted from {seen}; pixels pooled at the labels' own resolution",
-        scores=score(confusion, card.classes, dataset.importance),
-    )
+    """Only the scores of the confusion matrix, which cost next to nothing."""
+    return score_answers(ModelAnswers(predictor), examples, dataset, data, split)
 
 
 def evaluate_split(
     predictor: Predictor, dataset: Dataset, data: DataConfig, split: str
 ) -> Evaluation:
-    examples = dataset.splits.get(split)
-    if not examples:
-        usable = ", ".join(name for name, other in dataset.splits.items() if len(other))
-        raise UserError(f"The data has no {split} photos. Choose --split from: {usable}.")
-    indices = tqdm(
-        range(len(examples)), f"Scoring {split}", unit="photo", leave=False, disable=None
-    )
-    return evaluate_examples(predictor, (examples[i] for i in indices), dataset, data, split)
+    examples = with_progress(split_of(dataset, split), split)
+    return score_answers(ModelAnswers(predictor), examples, dataset, data, split, TOLERANCE_PX)
 
 
 def evaluate(
-    run: str | Path,
+    run: str | Path | None = None,
     data: str | Path | None = None,
     split: str = "test",
     *,
+    masks: str | Path | None = None,
+    mask_values: Sequence[int | str] = (),
+    tolerance: int = TOLERANCE_PX,
+    html: str | Path | None = None,
     models: str | Path | None = None,
     precision: Precision = "auto",
 ) -> Evaluation:
-    """Scores a run's best model on a split of its own data, or of the folder `data`."""
-    folder = RunFolder.existing(run)
-    predictor = load(folder.path, models=models, precision=precision)
-    config = folder.config().data
-    if data is not None:
-        config.path = str(data)
-        if config.name == "synthetic":
-            config.name = "folder"
-    return evaluate_split(predictor, open_dataset(config, folder.data_record()), config, split)
+    """Scores a run's best model, or another tool's masks, on labelled photos.
+
+    Args:
+        run: A run folder. With `masks`, it only supplies the data, the classes and the splits.
+        data: A labelled folder, in place of the run's own. Its classes are matched by name.
+        split: "train", "val" or "test". Data without splits is all "test".
+        masks: A folder with a mask for each photo, to score in place of a model.
+        mask_values: The value of each class in `masks`, where those files do not tell.
+        tolerance: In pixels, of the tolerant precision, recall and F1.
+        html: A report to write, with the confusion matrix and the worst photos.
+        models: The Python file that registers the architecture, where it is your own.
+        precision: Of the model's activations.
+    """
+    if not 0 <= tolerance <= _MAX_TOLERANCE_PX:
+        raise UserError(f"The tolerance is {tolerance}. Give 0 to {_MAX_TOLERANCE_PX} pixels.")
+    if mask_values and masks is None:
+        raise UserError("--mask_values describes the files in --masks. Give both, or neither.")
+    answers: Answers
+    if run is not None:
+        folder = RunFolder.existing(run)
+        # Loaded for masks too: it registers the model that the run's config names.
+        answers = ModelAnswers(load(folder.path, models=models, precision=precision))
+        config = data_of_run(folder, data)
+        dataset = open_dataset(config, folder.data_record())
+    elif masks is not None and data is not None:
+        dataset = open_without_run(config := DataConfig(path=str(data)))
+    else:
+        raise UserError("Give --run, or --masks with --data.")
+    examples = split_of(dataset, split)
+    if masks is not None:
+        answers = MaskAnswers(masks, examples, mask_values)
+    shown = with_progress(examples, split)
+    evaluation = score_answers(answers, shown, dataset, config, split, tolerance)
+    if html is not None:
+        write_report(Path(html), evaluation, answers, examples)
+    return evaluation

@@ -1,12 +1,33 @@
 """Scores and costs as text for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
 if TYPE_CHECKING:
+    from defectseg.evaluation.comparison import Comparison
     from defectseg.evaluation.protocol import Evaluation
+
+
+_CRACK_SCORES = {
+    "tolerant_precision": "tolerant precision",
+    "tolerant_recall": "tolerant recall",
+    "tolerant_f1": "tolerant F1",
+    "centreline_iou": "centreline IoU",
+    "cldice": "clDice",
+    "tuned_ods": "ODS (tuned on this split)",
+    "tuned_ods_threshold": "ODS threshold",
+    "tuned_ois": "OIS (tuned on each photo)",
+}
+_COMPARED_SCORES = {
+    "foreground_f1": "F1 without background",
+    "foreground_miou": "mIoU without background",
+    "f1": "F1 with background",
+    "miou": "mIoU with background",
+    "balanced_accuracy": "mPA (balanced accuracy)",
+    "pixel_accuracy": "pixel accuracy (McNemar)",
+}
 
 
 def _table(rows: Sequence[Sequence[Any]], headers: Sequence[str] = ()) -> str:
@@ -47,6 +68,51 @@ def score_table(evaluation: "Evaluation") -> str:
             f"{evaluation.protocol}.",
             _table(rows, ["class", "IoU", "F1", "precision", "recall", "true pixels"]),
             _table(overall),
+            *_crack_parts(evaluation),
+        ]
+    )
+
+
+def _crack_parts(evaluation: "Evaluation") -> Iterator[str]:
+    if cracks := evaluation.cracks:
+        rows = [
+            [title, *(getattr(scores, key) for scores in cracks.values())]
+            for key, title in _CRACK_SCORES.items()
+        ]
+        yield _table(rows, ["crack scores", *cracks])
+        yield f"The {evaluation.crack_protocol}.".replace("; ", ";\n")
+    if (alarms := evaluation.false_alarms) and alarms.defect_free_images:
+        yield (
+            f"False alarms: a defect is predicted in {alarms.flagged_images} of "
+            f"{alarms.defect_free_images} defect-free photos ({alarms.rate:.1%}), on "
+            f"{alarms.pixel_rate:.3%} of their pixels."
+        )
+    elif alarms:
+        yield "False alarms: n/a, since no photo is defect-free."
+
+
+def comparison_table(comparison: "Comparison") -> str:
+    rows = [
+        [
+            _COMPARED_SCORES[name],
+            gap.first,
+            gap.second,
+            f"{gap.difference:+.4f}",
+            "{:+.4f} to {:+.4f}".format(*gap.interval) if gap.interval else None,
+            gap.p_value,
+            "beyond noise" if gap.significant else "within noise" if gap.interval else None,
+        ]
+        for name, gap in comparison.differences.items()
+    ]
+    return "\n\n".join(
+        [
+            f"A: {comparison.first} ({comparison.protocols[0]})\n"
+            f"B: {comparison.second} ({comparison.protocols[1]})\n"
+            f"On {comparison.split} of {comparison.data}: {comparison.images} images in "
+            f"{comparison.groups} unrelated groups, which are the units of evidence.",
+            _table(rows, ["", "A", "B", "A - B", "95% interval", "p", ""]),
+            f"{comparison.verdict}\nThis compares two trained models. To compare recipes, whose "
+            "scores also vary by seed, run a sweep.",
         ]
     )
 

@@ -1,0 +1,1 @@
+"""Ablations: one `get_config()` a file, which returns a `Sweep`."""

@@ -1,0 +1,24 @@
+"""FORTRESS with one part removed or replaced at a time.
+
+defectseg sweep --config=fortress_parts --config.data.path=DIR --config.train.max_steps=N
+"""
+
+from defectseg.sweeps.config import Sweep
+
+
+def get_config() -> Sweep:
+    return Sweep(
+        overrides={"data.image_size": 128},
+        variants={
+            "FORTRESS": {},
+            "no TiKAN": {"model.tikan.max_pixels": 0},
+            "no skip attention": {"model.attention.mode": "none"},
+            "spatial attention only": {"model.attention.mode": "spatial"},
+            "channel attention only": {"model.attention.mode": "channel"},
+            "channel, then spatial (Eq. 8)": {"model.attention.mode": "sequential"},
+            "no deep supervision": {"model.auxiliary_heads": 0},
+            "sum of heads (Eq. 9)": {"model.head_sum": (0.4, 0.3, 0.2)},
+            "no residual projections": {"model.residual": False},
+            "ordinary convolutions": {"model.separable": False},
+        },
+    )

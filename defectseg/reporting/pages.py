@@ -1,0 +1,21 @@
+"""What a self-contained HTML page is made of."""
+
+import base64
+import io
+
+import numpy as np
+from jaxtyping import UInt8
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from PIL import Image
+
+
+def template(name: str) -> Template:
+    loader = PackageLoader("defectseg.reporting")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(name)
+
+
+def jpeg_text(pixels: UInt8[np.ndarray, "h w 3"]) -> str:
+    """In base 64, for a `data:` address."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "JPEG", quality=85, subsampling=0)
+    return base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,81 @@
+"""What a sweep file declares, and the config of each of its variants."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from defectseg.config import Config
+from defectseg.recipe import load_config
+from input_pipeline.errors import UserError
+
+Overrides = Mapping[str, Any]
+
+
+@dataclass
+class Sweep:
+    """Every named variant is trained at every point of the grid, with every seed."""
+
+    recipe: str | Path = "fortress_custom"
+    """A recipe file, or a bundled recipe's name."""
+    overrides: Overrides = field(default_factory=dict)
+    """Changes to the recipe that all variants share. The command line's come after them."""
+    variants: Mapping[str, Overrides] = field(default_factory=dict)
+    """Each variant's own changes, by the name that the tables show."""
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values of each field. Two fields, without named variants, also give a heat map."""
+    seeds: Sequence[int] = (0, 1, 2)
+    columns: Literal["fortress", "ccsn"] = "fortress"
+    """Which paper's columns the tables have."""
+    name: str = ""
+    """The folder is `runs/<name>` unless one is given. A sweep is named after its file."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    changes: Overrides
+    config: Config
+
+
+def variants_of(sweep: Sweep, overrides: Overrides) -> list[Variant]:
+    """Every variant's validated config, so that a mistake shows before anything is trained."""
+    if not sweep.seeds or len(set(sweep.seeds)) < len(sweep.seeds):
+        raise UserError(f"The seeds are {list(sweep.seeds)}. Give one or more, each once.")
+    if sweep.columns not in ("fortress", "ccsn"):
+        raise UserError(f"The sweep's columns are {sweep.columns!r}. Choose fortress or ccsn.")
+    shared = {**sweep.overrides, **overrides}
+    variants: dict[str, Variant] = {}
+    for name, changes in _changes(sweep):
+        if "seed" in shared or "seed" in changes:
+            raise UserError("A sweep sets each trial's seed. Choose them with --seeds=0,1,2.")
+        if clash := sorted(changes.keys() & overrides.keys()):
+            raise UserError(
+                f"The sweep varies {clash[0]}, so one value for all would make its variants the "
+                "same. Leave that override out, or copy the sweep's file and change its values."
+            )
+        if name in variants:
+            raise UserError(f"The sweep has the variant {name!r} twice. Remove one.")
+        try:
+            config = load_config(sweep.recipe, {**shared, **changes})
+        except UserError as error:
+            raise UserError(f"In the variant {name!r}: {error}") from None
+        variants[name] = Variant(name, changes, config)
+    return list(variants.values())
+
+
+def _changes(sweep: Sweep) -> Iterator[tuple[str, Overrides]]:
+    for path, values in sweep.grid.items():
+        if not isinstance(values, list | tuple | range) or not values:
+            raise UserError(f"The grid's {path} is {values!r}. Give a list of values.")
+    labels = {path: path.rpartition(".")[2] for path in sweep.grid}
+    if len(set(labels.values())) < len(labels):
+        labels = {path: path for path in sweep.grid}
+    for name, own in (sweep.variants or {"": {}}).items():
+        if clash := sorted(own.keys() & sweep.grid.keys()):
+            raise UserError(f"The grid and the variant {name!r} both set {clash[0]}. Keep one.")
+        for values in itertools.product(*sweep.grid.values()):
+            point = dict(zip(sweep.grid, values, strict=True))
+            parts = [str(name), *(f"{labels[path]}={value}" for path, value in point.items())]
+            yield ", ".join(filter(None, parts)) or "recipe", {**own, **point}
