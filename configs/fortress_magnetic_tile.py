@@ -15,6 +15,8 @@ def get_config() -> Config:
     config.name = ""
     config.data = DataConfig(
         name="magnetic_tile",
+        # Fray shows on only a few tiles. With this seed every split has every class.
+        split_seed=19,
         # Every tile is photographed the same way up, with its grinding marks in one direction.
         augment=AugmentConfig(quarter_turn=0.0),
         # Some images must stay sound, or the model would never see what most tiles look like.

@@ -90,7 +90,7 @@ class Crackforest(DefectFolder):
 
 class MagneticTile(DefectFolder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = None
-    DATA = DataConfig(name="magnetic_tile")
+    DATA = DataConfig(name="magnetic_tile", split_seed=19)
 
 
 BUILDERS = {builder.DATA.name: builder for builder in DefectFolder.__subclasses__()}

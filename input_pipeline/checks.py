@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.config import DataConfig
-from input_pipeline.dataset import by_kind, check_pairs, choose_encoding, split_data
+from input_pipeline.dataset import (
+    by_kind,
+    check_pairs,
+    choose_encoding,
+    missing_classes,
+    split_data,
+)
 from input_pipeline.encoding import Encoding
 from input_pipeline.errors import UserError
 from input_pipeline.examples import Dataset, Split
@@ -82,7 +88,8 @@ def check_dataset(config: DataConfig) -> DataCheck:
     if encoding and dataset:
         check.dataset = dataset
         check.pixels = {key: _count(split, check.problems) for key, split in dataset.splits.items()}
-        check.problems += _odd_classes(check, dataset)
+        totals = {key: pixels.sum(0) for key, pixels in check.pixels.items() if len(pixels)}
+        check.problems += missing_classes(dataset.classes, totals) + _inverted_masks(check, dataset)
     return check
 
 
@@ -104,14 +111,8 @@ def _count(split: Split, problems: list[Problem]) -> np.ndarray:
     return pixels
 
 
-def _odd_classes(check: DataCheck, dataset: Dataset) -> list[Problem]:
+def _inverted_masks(check: DataCheck, dataset: Dataset) -> list[Problem]:
     problems = []
-    for entry in check.classes()[1:]:
-        absent = [key for key, n in entry["images"].items() if not n and len(dataset.splits[key])]
-        if absent:
-            effect = "cannot be learned" if "train" in absent else "is not scored there"
-            message = f"{entry['name']} is in no photo of {' or '.join(absent)}, so it {effect}."
-            problems.append(Problem("classes missing from a split", "", message))
     everything = np.concatenate(list(check.pixels.values()))
     if len(dataset.classes) == 2 and everything[:, 1].sum() < 0.25 * everything.sum():
         for key, pixels in check.pixels.items():

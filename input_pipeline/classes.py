@@ -2,6 +2,7 @@
 
 import colorsys
 import re
+import unicodedata
 from collections.abc import Sequence
 
 IGNORE = 255
@@ -38,7 +39,7 @@ S2DS_CLASSES = tuple(S2DS_COLOURS)
 
 def canonical(name: str) -> str:
     """A class name without the case, spacing and underscores in which spellings differ."""
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def is_background(name: str) -> bool:

@@ -146,8 +146,9 @@ class DataConfig:
                 "data.classes needs 2 to 255 different names, background first, "
                 "such as ('background', 'crack')."
             )
-        if self.classes and self.mask_values and len(self.classes) != len(self.mask_values):
-            raise UserError("data.mask_values needs one value for each name in data.classes.")
+        wanted = len(self.classes) or max(2, len(self.mask_values))
+        if self.mask_values and len(self.mask_values) != wanted:
+            raise UserError("data.mask_values needs one value for each class, background first.")
         if bool(self.images) != bool(self.masks):
             raise UserError("Set data.images and data.masks together.")
         try:

@@ -2,10 +2,12 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from input_pipeline import earlier_run
 from input_pipeline.classes import IGNORE
@@ -25,7 +27,7 @@ __all__ = ["IGNORE", "Dataset", "Example", "Split", "open_dataset"]
 
 _log = logging.getLogger(__name__)
 
-_FAULTS_SHOWN = 10
+_FAULTS_SHOWN, _SMALL_SET = 10, 300
 
 
 def open_dataset(config: DataConfig, record: dict[str, Any] | None = None) -> Dataset:
@@ -72,7 +74,26 @@ def _open(listing: Listing, config: DataConfig, record: dict[str, Any] | None) -
             "data.skip_faulty=True leaves faulty pairs out."
         )
     encoding = choose_encoding(listing, found, config, record)
-    return split_data(listing, found, encoding, config, record)
+    dataset = split_data(listing, found, encoding, config, record)
+    # Small sets are where a split misses a class, and where finding out is quick.
+    if not (record or dataset.generated) and len(listing.sources) <= _SMALL_SET:
+        pixels = {key: dataset.splits[key].class_pixels() for key in ("train", "val")}
+        return replace(
+            dataset, problems=[*dataset.problems, *missing_classes(dataset.classes, pixels)]
+        )
+    return dataset
+
+
+def missing_classes(classes: Sequence[str], pixels: Mapping[str, np.ndarray]) -> list[Problem]:
+    """From each split's pixels by class. Those that cannot be learned come first."""
+    problems: list[Problem] = []
+    for i, name in enumerate(classes[1:], start=1):
+        if absent := [key for key, counts in pixels.items() if not counts[i]]:
+            effect = "cannot be learned" if "train" in absent else "is not scored there"
+            message = f"{name} is in no photo of {' or '.join(absent)}, so it {effect}."
+            place = 0 if "train" in absent else len(problems)
+            problems.insert(place, Problem("classes missing from a split", "", message))
+    return problems
 
 
 def check_pairs(listing: Listing, config: DataConfig) -> Inspection:

@@ -83,6 +83,9 @@ class Split:
             for source in self.sources
         ]
 
+    def class_pixels(self) -> Int[np.ndarray, " k"]:
+        return sum(self.census.values(), np.zeros(len(self.encoding.classes), np.int64))
+
     def mean_pixels(self) -> int:
         """Of a photo, from the headers of a sample."""
         sizes = []
@@ -129,7 +132,7 @@ class Dataset:
 
     def class_pixels(self) -> Int[np.ndarray, " k"]:
         """Pixels by class in the training split."""
-        return sum(self.splits["train"].census.values(), np.zeros(len(self.classes), np.int64))
+        return self.splits["train"].class_pixels()
 
     def record(self) -> dict[str, Any]:
         """What a run stores of its data. It is the same wherever and whenever the data is read.

@@ -24,8 +24,9 @@ _PIECE = re.compile(r"(.*?[^\W_].*?)[-_ .]*(?<![a-z])(?:frame|frm|tile|patch|cro
 _VIDEO = re.compile(
     r"(.*?(?<![a-z])(?:video|vid|clip|seq|sequence)[-_ ]?\d+|.+[_.](?:mp4|avi|mov|mkv))(?:\D.*)?"
 )
+_FRAME = re.compile(r"(frame)[-_ ]?\d+")
 _NUMBERED = re.compile(r"(.*?\d.*?)(?:[-_]\d+){1,2}")
-_MANY_FOLDERS = 10
+_MANY_FOLDERS, _RUNS = 10, 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _origins(entries: Sequence[Entry], stems: Sequence[str]) -> list[Hashable]:
     guessed = set()
     for entry, stem in zip(entries, stems, strict=True):
         rest = entry.place.rest
-        if match := _VIDEO.fullmatch(stem) or _PIECE.fullmatch(stem):
+        if match := _VIDEO.fullmatch(stem) or _PIECE.fullmatch(stem) or _FRAME.fullmatch(stem):
             keys.append((rest, match[1]))
         elif len(folders) >= _MANY_FOLDERS or _VIDEO.fullmatch(" ".join(rest)):
             keys.append(rest)
@@ -116,17 +117,26 @@ def connect(names: Iterable[str], links: Iterable[Link]) -> list[list[str]]:
 def splittable_groups(names: Sequence[str], links: Links, parts: int) -> list[list[str]]:
     """The widest grouping that can still fill `parts` splits."""
     groups = connect(names, links.copies + links.alike + links.related)
-    for weaker, what in (
-        (links.copies + links.alike, "are named as parts of too few videos or source photos"),
-        (links.copies, "look too much alike"),
-    ):
+    if len(groups) >= parts:
+        return groups
+    runs = [link for source in connect(names, links.related) for link in _runs(source)]
+    count = len(groups)
+    for weaker in (runs + links.alike, runs, links.alike, []):
+        groups = connect(names, links.copies + weaker)
         if len(groups) >= parts:
             break
-        if len(finer := connect(names, weaker)) > len(groups):
-            groups = finer
-            _log.warning(
-                "The photos %s to keep each in one split, so held-out scores will flatter the "
-                "model. Add photos from elsewhere.",
-                what,
-            )
+    if len(groups) > count:
+        _log.warning(
+            "The photos come from too few videos or scenes to keep each in one split, so held-out "
+            "scores will flatter the model. Add photos from elsewhere."
+        )
     return groups
+
+
+def _runs(names: Sequence[str]) -> list[Link]:
+    """Cuts one video into stretches, so that at least neighbouring frames stay together."""
+    stems = (_COPY.sub("", Entry.of(name).stem) for name in names)
+    numbers = [int(("0", *re.findall(r"\d{1,18}", stem))[-1]) for stem in stems]
+    # A power of two, which further frames seldom change.
+    length = 1 << ((max(numbers) - min(numbers)) // _RUNS).bit_length()
+    return _link(names, (number // length for number in numbers))

@@ -1,5 +1,6 @@
 """Decides, from all of a data set's masks together, what their values mean."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from input_pipeline.mask_values import (
 
 BINARY_CLASSES = ("background", "defect")
 
+_SOUND = re.compile(r"background|none|intact|sound|normal|good|unlabell?ed|non?[- ].+|.+[- ]free")
 _COLOUR_NAMES = {
     parse_value(css): name
     for name in ("red", "green", "blue", "yellow", "cyan", "magenta", "white", "black")
@@ -43,6 +45,8 @@ class LegendEntry:
     name: str
     index: int | None = None
     colour: Colour | None = None
+    guessed: bool = False
+    """Whether the index is only its place in a list, which may omit the background."""
 
 
 def settle(
@@ -112,8 +116,13 @@ def _of_indices(
             "unlabelled, or data.mask_values."
         )
     listed = {entry.index: entry.name for entry in legend if entry.index is not None}
-    if listed and not is_background(listed.get(0, "background")) and max(listed) < max(top, 1):
-        listed = {index + 1: name for index, name in listed.items()}  # it omits the background
+    if listed and legend[0].guessed and not _SOUND.fullmatch(canonical(listed.get(0, "none"))):
+        if max(listed) >= max(top, 1):
+            raise UserError(
+                f"The list of class names starts with {listed[0]!r}, which may be the background "
+                "(mask value 0) or the first defect (1). Make 'background' its first entry."
+            )
+        listed = {index + 1: name for index, name in listed.items()}
     unlabelled = {index for index, name in listed.items() if index and is_ignored(name)}
     listed = {i: name for i, name in listed.items() if i not in unlabelled and i != IGNORE}
     top = max(
@@ -252,10 +261,12 @@ def _made_up_names(order: Sequence[Value]) -> tuple[str, ...]:
 
 
 def _display(order: Sequence[Value], names: Sequence[str]) -> tuple[Colour, ...]:
-    """Coloured masks keep their colours in every picture."""
-    if all(isinstance(value, int) for value in order) or 0 in order[1:]:
+    """Coloured masks keep their colours in every picture, but for greys, which concrete hides."""
+    if all(isinstance(value, int) for value in order):
         return colours_for(names)
-    return ((0, 0, 0), *map(as_colour, order[1:]))
+    spare = [colour for colour in colours_for([*names, *names])[1:] if colour not in order]
+    own = (as_colour(v) if isinstance(v, tuple) or v == 255 else spare.pop(0) for v in order[1:])
+    return ((0, 0, 0), *own)
 
 
 def _share_names(first: Sequence[str], second: Sequence[str]) -> bool:

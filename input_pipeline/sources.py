@@ -150,6 +150,13 @@ def parsing(name: str) -> Iterator[None]:
         raise UserError(f"{name} cannot be read ({error}). Correct or remove it.") from None
 
 
+def class_name(label: object) -> str:
+    """For use inside `parsing`."""
+    if label is None or not canonical(str(label)):
+        raise ValueError("a class has no name")
+    return str(label)
+
+
 def read_lines(path: Path) -> list[str]:
     with parsing(str(path)):
         lines = path.read_text(encoding="utf-8-sig").splitlines()

@@ -16,7 +16,7 @@ from input_pipeline.config import DataConfig
 from input_pipeline.errors import UserError
 from input_pipeline.layouts.tree import Entry, PhotoIndex, Tree, fold, place_of
 from input_pipeline.photos import MAX_PIXELS
-from input_pipeline.sources import Drawn, Listing, Problem, digest_of, parsing
+from input_pipeline.sources import Drawn, Listing, Problem, class_name, digest_of, parsing
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _category_names(content: dict[str, Any]) -> dict[Any, str]:
     used = {annotation["category_id"] for annotation in content["annotations"]}
     parents = {category.get("supercategory") for category in content["categories"]}
     return {
-        category["id"]: str(category["name"])
+        category["id"]: class_name(category["name"])
         for category in sorted(content["categories"], key=lambda category: category["id"])
         # Roboflow lists the project itself as a category, the parent of the real ones.
         if category["id"] in used

@@ -14,7 +14,16 @@ from input_pipeline.config import DataConfig
 from input_pipeline.errors import UserError
 from input_pipeline.layouts.tree import Entry, PhotoIndex, Tree, attach
 from input_pipeline.photos import MAX_PIXELS, open_image, upright_size
-from input_pipeline.sources import Drawn, File, Item, Listing, Source, digest_of, parsing
+from input_pipeline.sources import (
+    Drawn,
+    File,
+    Item,
+    Listing,
+    Source,
+    class_name,
+    digest_of,
+    parsing,
+)
 
 # LabelMe's sizes, in pixels, for the shapes that have no area.
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
@@ -76,7 +85,7 @@ def list_labelme(tree: Tree, config: DataConfig) -> Listing:
                 content = _read(tree.path(entry))
                 if not isinstance(content, dict) or "shapes" not in content:
                     continue
-                own = {str(shape["label"]) for shape in content["shapes"]}
+                own = {class_name(shape["label"]) for shape in content["shapes"]}
                 named = Entry.of((content.get("imagePath") or "").replace("\\", "/"))
         except UserError as error:
             if found:
@@ -122,7 +131,7 @@ def _draw_shape(mask: Image.Image, shape: dict[str, Any], value: int, name: str)
     points = [(float(x), float(y)) for x, y in shape["points"]]
     if not all(abs(number) < 10 * max(mask.size) for point in points for number in point):
         raise ValueError("a point lies far outside the image")
-    kind = shape.get("shape_type") or "polygon"
+    kind = (shape.get("shape_type") or "polygon").strip().lower()
     if not points:
         return
     if kind == "mask":

@@ -10,6 +10,7 @@ import yaml
 from input_pipeline.classes import canonical, is_ignored
 from input_pipeline.errors import UserError
 from input_pipeline.layouts.tree import Entry, Tree, fold, place_of
+from input_pipeline.photos import PHOTO_SUFFIXES
 from input_pipeline.settle import LegendEntry
 from input_pipeline.sources import Listing, Problem, Source, parsing, read_lines
 
@@ -46,15 +47,18 @@ def read_legend(tree: Tree) -> list[LegendEntry]:
 
 def _read_yaml(path: Path) -> list[LegendEntry]:
     """YOLO's data.yaml. BaseLoader keeps a class called "no" or "1" as text."""
+    text = path.read_bytes()
+    if b"names" not in text.replace(b"\0", b""):
+        return []
     try:
-        content = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        content = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
     names = content.get("names", []) if isinstance(content, dict) else []
     if isinstance(names, str):
         names = [names]
     items = names.items() if isinstance(names, dict) else enumerate(names)
-    return [LegendEntry(name.strip(), int(index)) for index, name in items]
+    return [LegendEntry(name.strip(), int(index), guessed=True) for index, name in items]
 
 
 def _read_table(path: Path) -> list[LegendEntry]:
@@ -91,6 +95,8 @@ def _read_table(path: Path) -> list[LegendEntry]:
 def _read_names(path: Path) -> list[LegendEntry]:
     """One name a line, or CVAT's "name:r,g,b::", or "index name"."""
     lines = read_lines(path)
+    if any(suffix in line.lower() for line in lines[:2] for suffix in PHOTO_SUFFIXES):
+        return []  # a label for each photo, not a list of classes
     if lines and is_ignored(lines[0]):  # LabelMe numbers it -1
         lines = lines[1:]
     numbered = [re.fullmatch(r"(\d+)\s*[\s:,]\s*(.+)", line) for line in lines]
@@ -101,7 +107,7 @@ def _read_names(path: Path) -> list[LegendEntry]:
         if match := re.fullmatch(r"(.+?):(\d+),\s*(\d+),\s*(\d+)(:.*)?", line):
             legend.append(LegendEntry(match[1], i, (int(match[2]), int(match[3]), int(match[4]))))
         else:
-            legend.append(LegendEntry(line, i))
+            legend.append(LegendEntry(line, i, guessed=True))
     return legend
 
 

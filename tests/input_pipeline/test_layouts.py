@@ -19,7 +19,7 @@ def number(name):
 
 
 def kinds(dataset):
-    return {(problem.kind, problem.file) for problem in dataset.problems}
+    return {(problem.kind, problem.file) for problem in dataset.problems if problem.file}
 
 
 @pytest.mark.parametrize(
@@ -162,6 +162,15 @@ def test_class_names_from_a_file(data, name, text):
     np.testing.assert_array_equal(swapped.mask, np.array([0, 2, 1])[data.mask(0, 3)])
 
 
+def test_a_list_that_may_omit_the_background_is_refused(data):
+    data.pairs(3, classes=3)
+    data.save("labels.txt", "0.png 1\n1.png 0\n2.png 1")
+    assert data.open().classes == ("background", "class_1", "class_2")
+    data.save("classes.txt", "rust\nmoss\ncrack")
+    with pytest.raises(UserError, match="'rust', which may be the background"):
+        data.open()
+
+
 def test_coco(data):
     blob = np.random.default_rng(0).random((40, 56)) < 0.2
     packed = coco_mask.encode(np.asfortranarray(blob, np.uint8))
@@ -196,7 +205,13 @@ def test_coco(data):
     expected[2, 12:14, 12:14] = 2
     dataset = data.open()
     assert dataset.classes == ("background", "stain", "crack")
-    assert len(dataset.problems) == 3  # a bare box, a listed sound photo and a missing photo
+    assert kinds(dataset) == {
+        (kind, f"annotations/all.json (C:\\x\\{i}.png)")
+        for i, kind in enumerate(
+            ("labels with bare boxes", "photos listed as defect-free", "labels without a photo"),
+            start=3,
+        )
+    }
     for name, example in data.examples(dataset).items():
         np.testing.assert_array_equal(example.mask, expected[number(name)])
     content["annotations"][1]["segmentation"]["counts"] = [40, 10**6]

@@ -2,6 +2,7 @@ import json
 import logging
 import shutil
 from collections import Counter
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -53,6 +54,19 @@ def test_related_names_share_a_split(pattern):
     splits = split([name for group in groups for name in group])
     assert all(len({splits[name] for name in group}) == 1 for group in groups)
     assert len(set(splits.values())) == 3
+
+
+def test_one_video_is_cut_into_stretches(caplog):
+    splits = split([f"frame_{i:04d}.jpg" for i in range(500)])
+    keys = [key for _, key in sorted(splits.items())]
+    assert len(set(keys)) == 3 and sum(a != b for a, b in pairwise(keys)) <= 16
+    assert "too few videos" in caplog.text
+
+
+def test_a_class_that_training_lacks_is_reported(data, caplog):
+    data.pairs(4, values=(0, 1))
+    data.open(classes=("background", "crack", "hole"))
+    assert "hole is in no photo of train" in caplog.text
 
 
 def test_a_series_name_is_no_group_but_a_pattern_is():
