@@ -4,6 +4,7 @@ Inputs are clamped to the grid, so a spline keeps its end value outside it.
 """
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +25,11 @@ def _local_basis(
     t = position - interval
     values = [jnp.ones_like(t)]
     for degree in range(1, order + 1):
-        rising = [(t + degree - 1 - j) * value for j, value in enumerate(values)]
-        falling = [(j + 1 - t) * value for j, value in enumerate(values)]
-        values = [(a + b) * (1 / degree) for a, b in zip([0, *rising], [*falling, 0], strict=True)]
+        zero = jnp.zeros_like(t)
+        values = [
+            ((t + degree - j) * left + (j + 1 - t) * right) * (1 / degree)
+            for j, (left, right) in enumerate(itertools.pairwise([zero, *values, zero]))
+        ]
     return interval, values
 
 

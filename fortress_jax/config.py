@@ -113,7 +113,7 @@ class FortressConfig(ModelConfig):
         """The sites that meet Eq. 19, named by their place and level, counted from 1."""
         size = self.tikan.decided_at or image_size
         padded = size + -size % self.size_multiple
-        sites = {}
+        sites: dict[str, Site] = {}
         for level, width in enumerate(self.widths):
             site, places = Site(width, padded >> level), ["encoder"]
             if level < len(self.widths) - 1:

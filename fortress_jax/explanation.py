@@ -59,7 +59,7 @@ def _observe(model: Any, view: UInt8[Array, "s s 3"]) -> dict[str, dict[str, Any
             points = jax.numpy.tile(grid[None, None, :, None], coefficients.shape[1])
             curves = layer.s_spline[...] * spline(points, coefficients, layer.order, layer.limit)
             inputs = output(layer, "spline_input")
-            seen["splines"][f"{site.name}, layer {number}"] = SplineUse(grid, curves[0, 0], inputs)
+            seen["splines"][f"{site.name}, layer {number}"] = (grid, curves[0, 0], inputs)
     for level, decoder in enumerate(model.decoder, start=1):
         for _, module in nnx.iter_modules(decoder.attention):
             if isinstance(module, SpatialAttention):
@@ -80,7 +80,8 @@ def explain(run: str | Path, photo: str | Path, output: str | Path | None = None
         return _observe(saved.network.module(weights), view)
 
     seen = jax.device_get(jax.jit(observe)(saved.weights, view))
-    result = Explanation(view, seen["splines"], seen["spatial"], seen["channel"])
+    splines = {name: SplineUse(*arrays) for name, arrays in seen["splines"].items()}
+    result = Explanation(view, splines, seen["spatial"], seen["channel"])
     if output is not None:
         folder = Path(output)
         if folder.resolve() == Path(photo).resolve().parent:

@@ -82,7 +82,7 @@ def gains_from_bfloat16(device: jax.Device) -> bool:
 @functools.cache
 def _use_compilation_cache() -> None:
     """Keeps compiled programs in the user's cache folder, unless they have chosen another."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         from jax.experimental.compilation_cache import compilation_cache
 
         compilation_cache.set_cache_dir(str(platformdirs.user_cache_path("fortress-jax") / "xla"))

@@ -1,6 +1,7 @@
 """A run's numbers, as JSON lines, TensorBoard events and curves."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from tensorboardX import SummaryWriter
@@ -23,7 +24,7 @@ class Log:
         write_atomically(self._path, "".join(json.dumps(row) + "\n" for row in self.rows).encode())
         self._events = SummaryWriter(str(folder.tensorboard), purge_step=step + 1, flush_secs=10)
 
-    def write(self, step: int, values: dict[str, float | None]) -> None:
+    def write(self, step: int, values: Mapping[str, float | None]) -> None:
         self.rows.append({"step": step, **values})
         with self._path.open("a") as file:
             file.write(json.dumps(self.rows[-1]) + "\n")

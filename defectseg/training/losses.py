@@ -150,11 +150,9 @@ def total_loss(
 
     def at_head(logits: Scores) -> Scalar:
         shrunk = shrink(target, *logits.shape[1:3])
-        return sum(
-            getattr(config, name) * _TERMS[name](logits, shrunk, weights, config)
-            for name in LOSS_TERMS
-            if getattr(config, name)
-        )
+        used = [name for name in LOSS_TERMS if getattr(config, name)]
+        terms = [getattr(config, n) * _TERMS[n](logits, shrunk, weights, config) for n in used]
+        return jnp.stack(terms).sum()
 
     decay = jnp.exp(-updates / config.auxiliary_decay) if config.auxiliary_decay else 1.0
     heads = zip(config.auxiliary, outputs.auxiliary, strict=False)

@@ -71,7 +71,7 @@ class Trainer(contextlib.ExitStack):
             return
         batches = device_batches(self.dataset, self.config, self.hosts.devices, position.step)
         progress = Progress(self.log, train.batch_size, position.progress)
-        waiting = None
+        waiting: _Submitted | None = None
         with contextlib.closing(batches), contextlib.closing(progress), self._stop.listening():
             while not position.finished:
                 # A step's numbers are read after the next is submitted, so the devices never idle.

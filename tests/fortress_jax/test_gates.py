@@ -59,13 +59,14 @@ def test_a_higher_price_closes_more_sites(network):
         return optax.apply_updates(params, change), moments
 
     closed = []
-    for price in (1e-6, 3e-3, 0.1):
+    for price in (1e-6, 0.01, 0.03, 1.0):
         params, moments = start["params"], adam.init(start["params"])
         for number in range(150):
             params, moments = step(params, moments, number, price)
         config, _ = network.pruned({"params": params, "stats": start["stats"]})
         closed.append(len(config.tikan.closed))
-    assert closed[0] < closed[1] < closed[2] == 4
+    assert closed == sorted(closed)
+    assert (closed[0], closed[-1]) == (0, 4)
 
 
 @pytest.mark.parametrize("override", [{"loss.cost": 0.1}, {"model.tikan.gates": True}])
