@@ -1,0 +1,194 @@
+"""What every model must do, with every option. Each case is tiny, and compiled once."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from defectseg.config import Config, LossConfig, TrainConfig
+from defectseg.evaluation.cost import model_cost
+from defectseg.inference.card import ModelCard
+from defectseg.inference.saved_model import read_model, save_model
+from defectseg.nn.devices import Devices
+from defectseg.nn.network import Network
+from defectseg.registry import model_config, model_names
+from defectseg.serialisation import model_from_plain
+from defectseg.training.step import initial_state, train_step
+
+ONE_LEVEL = {"name": "ccsn", "encoder_widths": (4,), "decoder_widths": (5,)}
+TWO_LEVELS = {"name": "ccsn", "encoder_widths": (4, 6), "decoder_widths": (6, 5)}
+FORTRESS = {"name": "fortress", "widths": (4, 6), "tikan": {"max_pixels": 0}}
+FIVE = (6, 6, 6, 6, 6)
+RESNET = {"encoder": {"depth": 10, "width": 4}}
+
+# Options that do not bear on each other share a case, since compiling is the whole cost.
+CASES = {
+    "ccsn": TWO_LEVELS,
+    "ccsn-k1-k3-kernels-annealing": ONE_LEVEL
+    | {"kernel_sizes": (1, 3), "odconv": {"kernels": 3, "reduction": 1, "anneal_steps": 10}},
+    "ccsn-conv-k5-k7-c2c": TWO_LEVELS
+    | {"block": "conv", "kernel_sizes": (5, 7), "connection": "c2c"},
+    "ccsn-resblock-c2b": TWO_LEVELS | {"block": "resblock", "connection": "c2b"},
+    "ccsn-mobilenetv3-b2b": ONE_LEVEL | {"block": "mobilenetv3", "connection": "b2b"},
+    "ccsn-convnext": ONE_LEVEL | {"block": "convnext"},
+    "fortress": FORTRESS
+    | {"tikan": {"min_channels": 6, "layers": 1}, "attention": {"kernels": (3,), "reduction": 1}},
+    "fortress-sequential-dense-heads": FORTRESS
+    | {
+        "widths": (4, 4, 4),
+        "separable": False,
+        "head_sum": (0.4,),
+        "attention": {"mode": "sequential", "kernels": (3,), "reduction": 1},
+    },
+    "fortress-spatial": FORTRESS
+    | {"separable": False, "attention": {"mode": "spatial", "kernels": (5,)}},
+    "fortress-channel": FORTRESS
+    | {"separable": False, "attention": {"mode": "channel", "reduction": 1}},
+    "fortress-bare-mlp-gates": FORTRESS
+    | {
+        "separable": False,
+        "residual": False,
+        "attention": {"mode": "none"},
+        "tikan": {
+            "min_channels": 4,
+            "layers": 1,
+            "function": "mlp",
+            "gates": True,
+            "closed": ("encoder_1", "decoder_1"),
+        },
+    },
+    "unet": {"name": "unet", "widths": (4, 6, 8)},
+    "attention_unet": {"name": "attention_unet", "widths": (6, 8), "upsampling": "bilinear"},
+    "sa_unet": {"name": "sa_unet", "widths": (6, 8)},
+    "unetpp": {"name": "unetpp", "widths": (4, 4, 4)},
+    "ukan": {"name": "ukan", "widths": FIVE, "kan_layers": 1},
+    "segnet": {"name": "segnet", "widths": (8, 16, 16, 16, 16), "depths": (2, 1, 1, 1, 1)},
+    "fcn": {"name": "fcn", "widths": FIVE, "depths": (1,) * 5, "head_width": 8},
+    "resnet_unet": {"name": "resnet_unet", "decoder_widths": (12,) * 5} | RESNET,
+    "fpn": {"name": "fpn", "pyramid_width": 6, "head_width": 6} | RESNET,
+    "deeplabv3plus": {"name": "deeplabv3plus", "width": 6, "skip_width": 4, "rates": (2,)} | RESNET,
+}
+PAGE = (Path(__file__).parents[1] / "docs" / "models.md").read_text()
+DOCUMENTED = {
+    name: (parameters, macs)
+    for name, parameters, macs in re.findall(
+        r"^\| `(\w+)` \|.*?\| ([\d.]+) \| ([\d.]+) \|", PAGE, re.M
+    )
+}
+CARD = ModelCard(("background", "dark", "red"), ((0, 0, 0),) * 3, image_size=32, fit="crop")
+ROUND, MOST_STEPS, FITTED = 50, 200, 0.95
+
+
+def drawn_batch():
+    """Four noisy images of odd size, each with a band of its own that is part dark, part red."""
+    mask = np.zeros((4, 33, 29), np.uint8)
+    for n, (top, left) in enumerate([(0, 0), (16, 0), (0, 16), (16, 16)]):
+        mask[n, top : top + 16] = 1
+        mask[n, :, left : left + 16] *= 2
+    colours = np.array([(170, 170, 170), (50, 50, 50), (200, 60, 40)])
+    noise = np.random.default_rng(0).integers(-30, 30, (*mask.shape, 3))
+    return {"image": (colours[mask] + noise).astype(np.uint8), "mask": mask}
+
+
+BATCH = drawn_batch()
+
+
+def accuracy(logits):
+    return (np.argmax(np.asarray(logits), -1) == BATCH["mask"]).mean()
+
+
+@dataclass
+class Trained:
+    network: Network
+    weights: dict
+    squared_gradients: dict
+    program: str
+    predict: object
+
+
+@pytest.fixture(scope="module", params=CASES)
+def trained(request):
+    """The case once the real train step has fitted `BATCH`, shared between two devices."""
+    model = model_from_plain(CASES[request.param])
+    config = Config(
+        model,
+        loss=LossConfig(class_weights="equal", cost=0.01 * model.has_optional_parts()),
+        train=TrainConfig(accumulate=1, precision="float32"),
+    )
+    network, devices = Network(config.model, 3, CARD.image_size), Devices(jax.devices()[:2])
+    state = jax.jit(lambda weights: initial_state(config.train, weights))(network.init(0))
+    state = jax.device_put(state, devices.replicated)
+    step = train_step(network, config, np.ones(3), devices).lower(state, BATCH, 0, 0, 0.0).compile()
+    predict = jax.jit(lambda weights, images: network.apply(weights, images)[0].logits)
+    for first in range(0, MOST_STEPS, ROUND):
+        for number in range(ROUND):
+            # The rate falls to zero, so that BatchNorm's running statistics catch up.
+            rate = 0.02 * max(1 - number / (0.8 * ROUND), 0)
+            state, _ = jax.block_until_ready(step(state, BATCH, 0, first + number, rate))
+        state = jax.tree.map(np.array, state)
+        if accuracy(predict(state["weights"], BATCH["image"])) > FITTED:
+            break
+    moments = ravel_pytree(state["weights"]["params"])[1](optax.tree.get(state["optimiser"], "nu"))
+    return Trained(network, state["weights"], jax.device_get(moments), step.as_text(), predict)
+
+
+def test_every_model_has_a_case_and_a_row_in_the_docs():
+    packages = ("fortress_jax.", "ccsn_jax.", "defectseg.")
+    built_in = {
+        name for name in model_names() if model_config(name).__module__.startswith(packages)
+    }
+    assert {case["name"] for case in CASES.values()} == built_in
+    assert set(DOCUMENTED) == built_in
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_the_documented_cost_is_the_measured_one(name):
+    cost = model_cost(model_config(name)(), num_classes=9, image_size=128)
+    assert DOCUMENTED[name] == (f"{cost.parameters / 1e6:.2f}", f"{cost.macs / 1e9:.2f}")
+
+
+def test_overfits_one_batch(trained):
+    assert accuracy(trained.predict(trained.weights, BATCH["image"])) > FITTED
+
+
+def test_every_parameter_gets_a_gradient(trained):
+    # Rounding leaves less than this on a bias that a BatchNorm cancels.
+    assert [name for name, nu in trained.squared_gradients.items() if not nu.max() > 1e-15] == []
+
+
+def test_devices_share_the_batch_without_gathering_it(trained):
+    assert "all-reduce" in trained.program
+    assert "all-gather" not in trained.program
+    assert "all-to-all" not in trained.program
+
+
+def test_a_prediction_ignores_its_batch_mates(trained):
+    images = BATCH["image"]
+    others = np.concatenate([255 - images[1:], images[:1]])
+    np.testing.assert_allclose(
+        np.asarray(trained.predict(trained.weights, others))[-1],
+        np.asarray(trained.predict(trained.weights, images))[0],
+        atol=1e-4,
+    )
+
+
+def test_a_saved_model_predicts_the_same(trained, tmp_path):
+    save_model(tmp_path, trained.network.config, trained.weights, CARD)
+    saved = read_model(tmp_path)
+    assert saved.network.config == trained.network.config
+    np.testing.assert_array_equal(
+        trained.predict(saved.weights, BATCH["image"]),
+        trained.predict(trained.weights, BATCH["image"]),
+    )
+
+
+def test_takes_any_size_and_keeps_the_dtype(trained):
+    images = jax.ShapeDtypeStruct((1, 1, 67, 3), jnp.bfloat16)
+    outputs = jax.eval_shape(lambda x: trained.network.module(trained.weights)(x), images)
+    assert (outputs.logits.shape, outputs.logits.dtype) == ((1, 1, 67, 3), jnp.bfloat16)
