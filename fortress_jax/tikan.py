@@ -28,7 +28,8 @@ class TiKANLayer(nnx.Module):
         self.norm = nnx.LayerNorm(channels, epsilon=1e-5, rngs=rngs)
         self.enhance = _near_identity(channels, rngs)
         bases = config.grid + config.order
-        self.coefficients = uniform(rngs, (bases, channels), fan_in=bases)
+        # Nearly flat at first, so that a spline's shape is what it has learned.
+        self.coefficients = nnx.Param(0.05 * uniform(rngs, (bases, channels), fan_in=bases)[...])
         self.s_base = nnx.Param(jnp.ones(channels))
         self.s_spline = nnx.Param(jnp.ones(channels))
         self.down = Conv(channels, rank, bias=False, rngs=rngs)

@@ -28,7 +28,7 @@ class Scorer:
         self.validation = ValidationSample(dataset.splits["val"], config.data, 1e6 * megapixels)
 
     def validate(self, weights: Weights) -> Evaluation:
-        name = "val" if self.validation.is_whole else "a sample of val"
+        name = "val" if self.validation.is_whole else "a defect-rich sample of val"
         return self._score(weights, self.validation, name)
 
     def test(self, weights: Weights) -> Evaluation:

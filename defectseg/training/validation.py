@@ -1,56 +1,85 @@
 """The part of the validation split that is scored after each epoch."""
 
+import collections
+import itertools
 import logging
+from typing import NamedTuple
 
 import numpy as np
 
 from input_pipeline.config import DataConfig
-from input_pipeline.dataset import Example, Split
+from input_pipeline.dataset import IGNORE, Example, Split
 
 logger = logging.getLogger(__name__)
 
+# A sample is drawn from photos that hold at least this many times its tiles, where there are any.
+_CANDIDATES_PER_TILE = 50
+
+
+class _Tile(NamedTuple):
+    photo: int
+    top: int
+    left: int
+
 
 class ValidationSample:
-    """The whole split where it fits in `pixels`, and otherwise a fixed random part of it.
+    """The whole split where it fits in `pixels`, and otherwise a fixed part of it.
 
     Without a limit, a few 24-megapixel photos would take longer to score than an epoch to train.
+    A purely random part would often lack a rare class, so half of it is chosen class by class.
     """
 
     def __init__(self, split: Split, data: DataConfig, pixels: float) -> None:
-        self._split, self._size = split, data.image_size
-        self._random = np.random.default_rng(data.split_seed)
-        tiles = max(int(pixels // self._size**2), 1)
-        self._indices = np.sort(self._random.permutation(len(split))[:tiles]).tolist()
-        self.is_whole = len(self._indices) == len(split)
-        # Crops are kept, so that a large photo is decoded once. Resized photos are scored whole.
+        self._split = split
+        # A resized photo is one tile, however large.
+        self._side = data.image_size if data.fit == "crop" else 2**31
         self._kept: list[Example] | None = None
-        if data.fit == "crop":
-            share = tiles // len(self._indices)
-            self._kept = [part for i in self._indices for part in self._windows(split[i], share)]
-        if not self.is_whole:
-            logger.info(
-                "Validating on a fixed sample of the validation split (train.val_megapixels=%g).",
-                pixels / 1e6,
-            )
+        limit = max(int(pixels // data.image_size**2), 1)
+        if data.fit == "resize" and len(split) <= limit:
+            return
+        random = np.random.default_rng(data.split_seed)
+        tiles, by_class = self._survey(random, _CANDIDATES_PER_TILE * limit)
+        if len(tiles) <= limit:
+            return
+        for group in (tiles, *by_class):
+            random.shuffle(group)  # type: ignore[arg-type]
+        in_turn = dict.fromkeys(t for row in itertools.zip_longest(*by_class) for t in row if t)
+        chosen = list(dict.fromkeys([*list(in_turn)[: limit // 2], *tiles]))[:limit]
+        self._kept = []
+        for photo, own in itertools.groupby(sorted(chosen), lambda tile: tile.photo):
+            example = split[photo]
+            self._kept += [self._cut(example, tile) for tile in own]
+        logger.info(
+            "Validating on a fixed sample of the validation split (train.val_megapixels=%g).",
+            pixels / 1e6,
+        )
 
-    def _windows(self, example: Example, share: int) -> list[Example]:
-        """The photo, or `share` of the cells of a grid over it."""
-        (h, w), size = example.mask.shape, self._size
-        corners = [(y, x) for y in range(0, h, size) for x in range(0, w, size)]
-        if len(corners) <= share:
-            return [example]
-        self.is_whole = False
-        windows = [
-            np.s_[y : y + size, x : x + size]
-            for y, x in self._random.choice(corners, share, replace=False)
-        ]
-        return [
-            Example(example.name, example.image[at].copy(), example.mask[at].copy())
-            for at in windows
-        ]
+    def _survey(
+        self, random: np.random.Generator, enough: int
+    ) -> tuple[list[_Tile], list[list[_Tile]]]:
+        """The tiles of photos in random order, and those that show each defect class."""
+        tiles, by_class, side = [], collections.defaultdict(list), self._side
+        for photo in random.permutation(len(self._split)).tolist():
+            mask = self._split[photo].mask
+            for top, left in itertools.product(*(range(0, n, side) for n in mask.shape)):
+                tiles.append(_Tile(photo, top, left))
+                counts = np.bincount(mask[top : top + side, left : left + side].ravel())
+                for defect in np.flatnonzero(counts[1:IGNORE]):
+                    by_class[defect].append(tiles[-1])
+            if len(tiles) > enough:
+                break
+        return tiles, list(by_class.values())
+
+    def _cut(self, example: Example, tile: _Tile) -> Example:
+        window = np.s_[tile.top : tile.top + self._side, tile.left : tile.left + self._side]
+        return Example(example.name, example.image[window].copy(), example.mask[window].copy())
+
+    @property
+    def is_whole(self) -> bool:
+        return self._kept is None
 
     def __len__(self) -> int:
-        return len(self._indices if self._kept is None else self._kept)
+        return len(self._split if self._kept is None else self._kept)
 
     def __getitem__(self, index: int) -> Example:
-        return self._split[self._indices[index]] if self._kept is None else self._kept[index]
+        return (self._split if self._kept is None else self._kept)[index]

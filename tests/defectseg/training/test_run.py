@@ -152,6 +152,16 @@ def test_large_validation_photos_are_sampled_at_their_own_scale():
     assert all((part.image[..., 0] == part.mask).all() for part in sample)
 
 
+@pytest.mark.parametrize("fit", ["crop", "resize"])
+def test_a_validation_sample_has_the_rarest_class(fit):
+    masks = np.zeros((100, 64, 64), np.uint8)
+    masks[:50, 0, 0], masks[77, 40, 40] = 1, 2
+    split = [Example("a", np.dstack([mask] * 3), mask) for mask in masks]
+    sample = ValidationSample(split, defectseg.DataConfig(image_size=32, fit=fit), 10 * 32 * 32)
+    assert len(sample) == 10
+    assert {part.mask.max() for part in sample} == {0, 1, 2}
+
+
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
