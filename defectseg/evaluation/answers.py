@@ -78,6 +78,11 @@ class MaskAnswers:
             yield Answer(example, np.where(mask == IGNORE, np.uint8(0), mask), None)
 
 
+def check_mask_values(masks: str | Path | None, values: Sequence[int | str]) -> None:
+    if values and masks is None:
+        raise UserError("--mask_values describes the files in --masks. Give both, or neither.")
+
+
 def _pair(root: Path, split: Split) -> dict[str, Path]:
     entries = Tree(root).with_suffix(*PHOTO_SUFFIXES, ".gif")
     indexes = PhotoIndex(entries), PhotoIndex(entries, lambda stem: _AFFIX.sub("", stem))
@@ -116,7 +121,7 @@ def _open(paths: Sequence[Path], labels: Encoding, values: Sequence[int | str]) 
     own = open_masks(paths).encoding
     if own.kind == "class indices":
         return open_masks(paths, labels.classes)
-    if not labels.by_index and own.values.keys() - {IGNORE} <= labels.values.keys():
+    if not labels.by_index and own.values.keys() <= labels.values.keys():
         return MaskSet(labels)
     raise UserError(
         f"Masks such as {paths[0]} hold neither class indices nor the labels' values. Give "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from defectseg.config import Precision
-from defectseg.evaluation.answers import Answers, MaskAnswers, ModelAnswers
+from defectseg.evaluation.answers import Answers, MaskAnswers, ModelAnswers, check_mask_values
 from defectseg.evaluation.protocol import Evaluation, score_answers, with_progress
 from defectseg.evaluation.selection import data_of_run, split_of
 from defectseg.evaluation.significance import MIN_UNITS, Counts, Difference, paired_differences
@@ -77,6 +77,7 @@ def compare(
     """
     if (against is None) == (masks is None):
         raise UserError("Give one of --against and --masks.")
+    check_mask_values(masks, mask_values)
     folder = RunFolder.existing(run)
     first = ModelAnswers(load(folder.path, models=models, precision=precision))
     config = data_of_run(folder, data)

@@ -50,11 +50,15 @@ def centreline(shape: Shape) -> Shape:
     return padded[1:-1, 1:-1].view(bool)
 
 
+def _count(pixels: Shape) -> int:
+    return int(np.count_nonzero(pixels))
+
+
 def _near(pixels: Shape, other: Shape, radius: int) -> int:
     """How many of `pixels` are at most `radius` from `other`, in a straight line."""
     y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
     disc = (x * x + y * y <= radius * radius).astype(np.uint8)
-    return np.count_nonzero(cv2.dilate(other.view(np.uint8), disc).view(bool) & pixels)
+    return _count(cv2.dilate(other.view(np.uint8), disc).view(bool) & pixels)
 
 
 def _f1_by_threshold(levels: np.ndarray) -> Float[np.ndarray, " thresholds"]:
@@ -82,16 +86,16 @@ class CrackTally:
         true, predicted = truth == self._index, (prediction == self._index) & (truth != IGNORE)
         true_line, predicted_line = centreline(true), centreline(predicted)
         self._counts.update(
-            true=np.count_nonzero(true),
-            predicted=np.count_nonzero(predicted),
+            true=_count(true),
+            predicted=_count(predicted),
             true_near=_near(true, predicted, self._tolerance),
             predicted_near=_near(predicted, true, self._tolerance),
-            true_line=np.count_nonzero(true_line),
-            predicted_line=np.count_nonzero(predicted_line),
+            true_line=_count(true_line),
+            predicted_line=_count(predicted_line),
             true_line_near=_near(true_line, predicted_line, CENTRELINE_TOLERANCE_PX),
             predicted_line_near=_near(predicted_line, true_line, CENTRELINE_TOLERANCE_PX),
-            true_line_inside=np.count_nonzero(true_line & predicted),
-            predicted_line_inside=np.count_nonzero(predicted_line & true),
+            true_line_inside=_count(true_line & predicted),
+            predicted_line_inside=_count(predicted_line & true),
         )
         if confidence is not None:
             self._add_levels(truth, predicted, confidence)
@@ -111,7 +115,7 @@ class CrackTally:
             self._best_f1.append(float(_f1_by_threshold(levels).max()))
 
     def scores(self) -> CrackScores:
-        n = Counter({name: int(count) for name, count in self._counts.items()})
+        n = self._counts
         precision = ratio(n["predicted_near"], n["predicted"])
         recall = ratio(n["true_near"], n["true"])
         strays = n["predicted_line"] - n["predicted_line_near"]

@@ -99,7 +99,8 @@ def score(
     hit, true, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
     total = int(true.sum())
     rows = [
-        _class_scores(*map(int, counts), total) for counts in zip(hit, true, predicted, strict=True)
+        _class_scores(int(h), int(t), int(p), total)
+        for h, t, p in zip(hit, true, predicted, strict=True)
     ]
     weights = np.zeros(len(rows)) if importance is None else np.asarray(importance, float)
     recall = _mean(row.recall for row in rows)

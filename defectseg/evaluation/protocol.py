@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from defectseg.config import Precision
-from defectseg.evaluation.answers import Answers, MaskAnswers, ModelAnswers
+from defectseg.evaluation.answers import Answers, MaskAnswers, ModelAnswers, check_mask_values
 from defectseg.evaluation.cracks import (
     CENTRELINE_TOLERANCE_PX,
     TOLERANCE_PX,
@@ -142,8 +142,7 @@ def evaluate(
     """
     if not 0 <= tolerance <= _MAX_TOLERANCE_PX:
         raise UserError(f"The tolerance is {tolerance}. Give 0 to {_MAX_TOLERANCE_PX} pixels.")
-    if mask_values and masks is None:
-        raise UserError("--mask_values describes the files in --masks. Give both, or neither.")
+    check_mask_values(masks, mask_values)
     answers: Answers
     if run is not None:
         folder = RunFolder.existing(run)

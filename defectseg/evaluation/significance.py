@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int64
-from scipy import stats
 
 Counts = Int64[np.ndarray, "units 3 k"]
 """Right, true and predicted pixels of each class."""
@@ -16,6 +15,7 @@ ALPHA = 0.05
 RESAMPLES = 9999
 MIN_UNITS = 6
 """With fewer, a model that wins on every unit still has a p-value above `ALPHA`."""
+_TIE = 1e-12
 _CELLS = 1 << 21  # Of the resampling weights that are held at once.
 
 
@@ -26,7 +26,7 @@ class Difference:
     difference: float
     """The first minus the second."""
     interval: tuple[float, float] | None
-    """95%, from the paired bootstrap. None for too few units."""
+    """95%, from the paired, studentised bootstrap. None for too few units."""
     p_value: float
     """Two-sided, from swapping the two models' answers unit by unit."""
     significant: bool
@@ -57,41 +57,50 @@ def _gaps(first: np.ndarray, second: np.ndarray) -> Float[np.ndarray, "scores n"
     return np.subtract(list(_scores(first).values()), list(_scores(second).values()))
 
 
-def _resample(first: Counts, second: Counts, resamples: int) -> tuple[np.ndarray, np.ndarray]:
-    """The differences under the bootstrap, and under random swaps."""
-    random, units = np.random.default_rng(0), len(first)
-    a, b = first.astype(float), second.astype(float)
-    drawn, swapped = [], []
+def _resample(a: np.ndarray, b: np.ndarray, resamples: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each score: half the width of its interval, and its differences under random swaps.
+
+    Each bootstrap sample's error is measured in its own standard errors, which come from the
+    jackknife. Plain percentiles give too narrow an interval for a few dozen photos.
+    """
+    random, units = np.random.default_rng(0), len(a)
+    observed = _gaps(a.sum(0)[None], b.sum(0)[None])
+    influence = _gaps(a.sum(0) - a, b.sum(0) - b) - observed
+
+    def spread(weights: np.ndarray) -> Float[np.ndarray, "scores n"]:
+        variance = influence**2 @ weights.T - (influence @ weights.T) ** 2 / units
+        return np.sqrt(np.maximum(variance, 0))
+
+    errors, swapped = [], []
     for start in range(0, resamples, chunk := max(_CELLS // units, 1)):
         count = min(chunk, resamples - start)
-        weights = random.multinomial(units, np.full(units, 1 / units), count)
-        drawn.append(_gaps(np.tensordot(weights, a, 1), np.tensordot(weights, b, 1)))
+        weights = random.multinomial(units, np.full(units, 1 / units), count).astype(float)
+        drawn = _gaps(np.tensordot(weights, a, 1), np.tensordot(weights, b, 1))
+        scale = (spread(np.ones((1, units))) + _TIE) / (spread(weights) + _TIE)
+        errors.append(np.abs(drawn - observed) * scale)
         moved = np.tensordot(random.integers(2, size=(count, units)), b - a, 1)
         swapped.append(_gaps(a.sum(0) + moved, b.sum(0) - moved))
-    return np.hstack(drawn), np.hstack(swapped)
+    # A sample that leaves a score undefined says nothing about it.
+    known = np.nan_to_num(np.hstack(errors), nan=2.0)
+    return np.quantile(known, 1 - ALPHA, axis=1), np.hstack(swapped)
 
 
 def paired_differences(
     first: Counts, second: Counts, resamples: int = RESAMPLES
 ) -> dict[str, Difference]:
     """By score. One that either model lacks is left out."""
-    units = len(first)
     of_first, of_second = _scores(first.sum(0)[None]), _scores(second.sum(0)[None])
-    tail = None
-    if units >= MIN_UNITS:
-        # Plain percentiles are too narrow for few units, as z is beside t (the expanded interval).
-        widened = stats.t.ppf(ALPHA / 2, units - 1) * np.sqrt(units / (units - 1))
-        tail = stats.norm.cdf(widened)
+    resampled = _resample(first.astype(float), second.astype(float), resamples)
     differences = {}
-    for name, drawn, swapped in zip(of_first, *_resample(first, second, resamples), strict=True):
+    for name, margin, swapped in zip(of_first, *resampled, strict=True):
         a, b = float(of_first[name][0]), float(of_second[name][0])
-        if np.isnan(a - b):
+        if np.isnan(gap := a - b):
             continue
-        # A swap that leaves no score counts against the difference.
-        p_value = (1 + int(np.sum(~(np.abs(swapped) < abs(a - b) - 1e-12)))) / (1 + resamples)
+        smaller = int(np.sum(np.abs(swapped) < abs(gap) - _TIE))
+        p_value = 1 - smaller / (1 + resamples)
         interval, significant = None, False
-        if tail is not None:
-            low, high = np.nanquantile(drawn, [tail, 1 - tail]).tolist()
-            interval, significant = (low, high), p_value <= ALPHA and not low <= 0 <= high
-        differences[name] = Difference(a, b, a - b, interval, p_value, significant)
+        if len(first) >= MIN_UNITS:
+            interval = max(gap - float(margin), -1.0), min(gap + float(margin), 1.0)
+            significant = p_value <= ALPHA and abs(gap) > float(margin)
+        differences[name] = Difference(a, b, gap, interval, p_value, significant)
     return differences

@@ -49,12 +49,13 @@ def _scores(outcomes: Sequence[Outcome]) -> Figure:
 
 def _front(outcomes: Sequence[Outcome]) -> Figure:
     costs = {"multiply-adds (G)": ("macs", 1e9), "parameters (M)": ("parameters", 1e6)}
+    dots = {}
     figure = Figure(figsize=(10, 4.2 + 0.11 * len(outcomes)), layout="constrained")
     for axes, (title, (cost, unit)) in zip(
         figure.subplots(1, 2, sharey=True), costs.items(), strict=True
     ):
         for index, outcome in enumerate(outcomes):
-            axes.errorbar(
+            bars = axes.errorbar(
                 outcome.mean(cost) / unit,
                 outcome.mean(RANKED_BY),
                 outcome.spread(RANKED_BY),
@@ -62,16 +63,16 @@ def _front(outcomes: Sequence[Outcome]) -> Figure:
                 color=f"C{index}",
                 capsize=3,
             )
+            dots[outcome.name] = bars.lines[0]
         points = [(o.mean(cost) / unit, o.mean(RANKED_BY)) for o in front(outcomes, cost)]
         axes.plot(*np.transpose(points), "o--", c="grey", mfc="none", ms=13, ds="steps-post")
         axes.set_xlabel(title)
         axes.margins(0.08)
         axes.grid(alpha=0.3)
-    first = figure.axes[0]
-    first.set_ylabel(_SCORE)
+    figure.axes[0].set_ylabel(_SCORE)
     figure.suptitle("Mean ± standard deviation over seeds. Ringed: nothing cheaper scores higher.")
-    names = [outcome.name for outcome in outcomes]
-    figure.legend(first.containers, names, loc="outside lower center", ncols=2, frameon=False)
+    names = [f"{outcome.name} (test {outcome.text(_TEST)})" for outcome in outcomes]
+    figure.legend(dots.values(), names, loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
@@ -91,18 +92,18 @@ def _heat_map(sweep: Sweep, rows: Sequence[Row], outcomes: Sequence[Outcome]) ->
         means[place] = outcome.mean(RANKED_BY)
     # The scale is never narrower than the seeds' own range, or noise would look like a pattern.
     seeds = [value for outcome in outcomes for value in outcome.values(RANKED_BY)]
-    size = (max(2.4 + 1.4 * shape[1], 7), 1.5 + 0.75 * shape[0])
+    size = (max(2.4 + 1.6 * shape[1], 7), 1.5 + 0.85 * shape[0])
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(means, "Blues", aspect="auto", vmin=min(seeds), vmax=max(seeds))
     figure.colorbar(image, label="range of all seeds")
     for (y, x), (number, outcome) in cells.items():
-        colour = "white" if image.norm(means[y, x]) > 0.6 else "black"
-        text = f"{outcome.text(RANKED_BY)}\nnetwork {number}"
+        colour = "white" if means[y, x] > 0.4 * min(seeds) + 0.6 * max(seeds) else "black"
+        text = f"{outcome.text(RANKED_BY)}\n(test {outcome.text(_TEST)})\nnetwork {number}"
         axes.text(x, y, text, ha="center", va="center", color=colour, size=9)
     axes.set_xticks(range(shape[1]), [str(value) for value in across_values])
     axes.set_yticks(range(shape[0]), [str(value) for value in down_values])
-    title = f"Mean ± standard deviation of {_SCORE}.\nCells with one number were trained once."
+    title = f"Mean ± standard deviation of {_SCORE}.\nCells of one network share their runs."
     axes.set(xlabel=across, ylabel=down)
     axes.set_title(title, size=10)
     return figure

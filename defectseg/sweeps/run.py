@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
+import jax
 
 from defectseg.files import read_json, write_atomically, write_json
 from defectseg.measurement.tables import open_table
@@ -19,6 +20,9 @@ from defectseg.sweeps.trial import run_trial
 from input_pipeline.errors import UserError
 
 logger = logging.getLogger(__name__)
+
+# JAX keeps a small program for every shape of weight. They pile up, but take seconds to remake.
+_TRIALS_PER_CLEARING = 12
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,8 @@ def sweep(
         label = f"{trial.variant.name}, seed {trial.config.seed}"
         logger.info("\nTrial %d of %d: %s", number, len(pending), label)
         run_trial(trial)
+        if number % _TRIALS_PER_CLEARING == 0:
+            jax.clear_caches()
         result = _report(config, trials, folder, plots=number == len(pending))
     return result
 

@@ -9,7 +9,6 @@ from dataclasses import asdict
 from typing import Any
 
 import filelock
-import jax
 import numpy as np
 
 from defectseg.evaluation.cost import model_cost
@@ -43,9 +42,7 @@ def run_trial(trial: Trial) -> None:
             trial.write_record(attempts=attempts, **_outcome(trial))
     finally:
         lock.release()
-    # Compiled programs would otherwise pile up. The cache on disk keeps them.
-    jax.clear_caches()
-    gc.collect()
+    gc.collect()  # The run's arrays and compiled programs are held by reference cycles.
 
 
 def _outcome(trial: Trial) -> dict[str, Any]:
