@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from defectseg.config import Config, LossConfig, TrainConfig
+    from defectseg.evaluation.comparison import compare
     from defectseg.evaluation.cost import summary
     from defectseg.evaluation.protocol import evaluate
     from defectseg.inference.inspection import predict
@@ -15,10 +16,14 @@ if TYPE_CHECKING:
     from defectseg.measurement.masks import measure
     from defectseg.recipe import load_config
     from defectseg.registry import ModelConfig, register_model
+    from defectseg.reporting.batch_sheet import show_batches
+    from defectseg.reporting.data_report import check_data
+    from defectseg.sweeps.run import sweep
     from defectseg.training.hosts import join_hosts
     from defectseg.training.run import train
     from input_pipeline.config import DataConfig
     from input_pipeline.errors import UserError
+    from input_pipeline.prepare import prepare_data
 
 _HOMES = {
     "Config": "defectseg.config",
@@ -27,14 +32,19 @@ _HOMES = {
     "ModelConfig": "defectseg.registry",
     "TrainConfig": "defectseg.config",
     "UserError": "input_pipeline.errors",
+    "check_data": "defectseg.reporting.data_report",
+    "compare": "defectseg.evaluation.comparison",
     "evaluate": "defectseg.evaluation.protocol",
     "join_hosts": "defectseg.training.hosts",
     "load": "defectseg.inference.runtime",
     "load_config": "defectseg.recipe",
     "measure": "defectseg.measurement.masks",
     "predict": "defectseg.inference.inspection",
+    "prepare_data": "input_pipeline.prepare",
     "register_model": "defectseg.registry",
+    "show_batches": "defectseg.reporting.batch_sheet",
     "summary": "defectseg.evaluation.cost",
+    "sweep": "defectseg.sweeps.run",
     "train": "defectseg.training.run",
 }
 __all__ = [
@@ -44,14 +54,19 @@ __all__ = [
     "ModelConfig",
     "TrainConfig",
     "UserError",
+    "check_data",
+    "compare",
     "evaluate",
     "join_hosts",
     "load",
     "load_config",
     "measure",
     "predict",
+    "prepare_data",
     "register_model",
+    "show_batches",
     "summary",
+    "sweep",
     "train",
 ]
 

@@ -1,6 +1,7 @@
 """Recipes: Python files with a `get_config()`, and overrides of their fields."""
 
 import ast
+import contextlib
 import runpy
 import typing
 from collections.abc import Mapping
@@ -57,11 +58,11 @@ def _parse(text: str, annotation: Any) -> Any:
     choices = [c for part in typing.get_args(annotation) for c in typing.get_args(part)]
     if text in choices or not _mentions(annotation, tuple):
         return text
-    try:
-        value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return [item.strip() for item in text.strip("()[]").split(",") if item.strip()]
-    return value if isinstance(value, tuple | list) else [value]
+    items = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+    if "'" in text or '"' in text:  # Quoted items may hold commas.
+        with contextlib.suppress(ValueError, SyntaxError):
+            return list(ast.literal_eval(f"[{items}]"))
+    return [item.strip() for item in items.split(",") if item.strip()]
 
 
 def _override(config: Config, path: str, value: Any) -> None:

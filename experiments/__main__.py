@@ -12,6 +12,8 @@ COMMANDS = (
     "evaluate",
     "predict",
     "measure",
+    "compare",
+    "sweep",
     "summary",
     "explain",
     "show_batches",

@@ -25,6 +25,8 @@ def test_every_recipe_survives_json(name):
         ("data.path", "(a, b)", "(a, b)"),
         ("data.classes", "background,loose gasket", ["background", "loose gasket"]),
         ("data.classes", "('ok', 'rust, deep')", ["ok", "rust, deep"]),
+        ("data.classes", "0,rust (deep)", ["0", "rust (deep)"]),
+        ("data.ignore_values", "255,#ff0000", ["255", "#ff0000"]),
         ("model.widths", "8,16", [8, 16]),
         ("model.attention.kernels", "5", [5]),
         ("model.attention.mode", "none", "none"),
@@ -70,3 +72,7 @@ def test_a_real_path_comes_before_a_bundled_name(tmp_path, monkeypatch):
     text = bundled_recipes()["quickstart"].read_text().replace("image_size=96", "image_size=48")
     (tmp_path / "configs/quickstart.py").write_text(text)
     assert load_config("configs/quickstart.py").data.image_size == 48
+
+
+def test_every_exported_name_resolves():
+    assert all(callable(getattr(defectseg, name)) for name in defectseg.__all__)
