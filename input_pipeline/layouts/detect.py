@@ -13,7 +13,8 @@ from input_pipeline.layouts.coco import list_coco
 from input_pipeline.layouts.folders import list_masks
 from input_pipeline.layouts.generated import list_generated
 from input_pipeline.layouts.labelme import list_labelme
-from input_pipeline.layouts.legends import apply_split_lists
+from input_pipeline.layouts.legends import apply_split_lists, apply_split_prefixes
+from input_pipeline.layouts.outputs import model_outputs
 from input_pipeline.layouts.prepared import list_prepared
 from input_pipeline.layouts.tree import Tree
 from input_pipeline.layouts.yolo import list_yolo
@@ -52,9 +53,12 @@ def list_data(config: DataConfig) -> Listing:
             )
         return list_generated(config)
     tree = Tree(data_folder(config))
+    if not config.images:
+        _drop_outputs(tree)
     listing = _read(tree, config)
     published.adapt(listing, config.name)
     apply_split_lists(tree, listing)
+    apply_split_prefixes(listing)
     if config.unlabelled == "background":
         listing.sources += listing.unlabelled
         kind, outcome = "photos taken as defect-free", "counts as defect-free"
@@ -86,6 +90,16 @@ def _no_data(config: DataConfig, cause: str) -> UserError:
     where = published.INSTRUCTIONS.get(config.name, "Put your photos and labels in a folder")
     others = _CSDD_STAND_INS if config.name == "csdd" else ""
     return UserError(f"{cause} {where}, and name it with --config.data.path=DIR.{others}")
+
+
+def _drop_outputs(tree: Tree) -> None:
+    if outputs := model_outputs(tree.root, [entry.name for entry in tree.entries]):
+        _log.warning(
+            "A model's results are not read as data: %s. To train on masks that you corrected "
+            "there, name the folders with data.images and data.masks.",
+            ", ".join(outputs[:5]),
+        )
+        tree.entries = [entry for entry in tree.entries if not entry.name.startswith(outputs)]
 
 
 def _read(tree: Tree, config: DataConfig) -> Listing:
@@ -123,6 +137,11 @@ def _read(tree: Tree, config: DataConfig) -> Listing:
     cause = f"{tree.root} holds {len(tree.photos)} photos, and no labels that pair with them."
     if config.name in published.INSTRUCTIONS:
         raise _no_data(config, cause)
+    if any(entry.stem == "annotations" for entry in tree.with_suffix(".xml")):
+        raise UserError(
+            f"{cause} CVAT's annotations.xml is not read: export the task as COCO or as "
+            "'Segmentation mask'."
+        )
     raise UserError(
         f"{cause} Expected are folders such as images/ and masks/ with matching file names, masks "
         "beside their photos, or COCO, LabelMe, YOLO or NumPy files. For other names, set "

@@ -35,20 +35,40 @@ def _affix(words: str) -> re.Pattern[str]:
     )
 
 
-_PHOTO_AFFIX = _affix(PHOTO_WORDS)
-_MASK_AFFIX = _affix(f"m|ground[-_ ]truth|label_?ids|{MASK_WORDS}")
+_PHOTO_AFFIX = _affix(f"leftimg8bit|{PHOTO_WORDS}")
+_MASK_AFFIX = _affix(f"m|ground[-_ ]truth|(?:gtfine_)?label_?(?:train)?ids|{MASK_WORDS}")
 
 
 def list_masks(tree: Tree, config: DataConfig) -> Listing:
     own = re.escape(fold(config.mask_suffix))
     affix = re.compile(f"{own}$") if own else _MASK_AFFIX
-    listing = Listing("image and mask files")
+    failed = []
     for photos, masks in _readings(tree, config, affix):
         listing = _pair(tree, photos, masks, affix)
         if listing.sources:
+            if not (own or config.images):
+                _add_twins(tree, listing, affix)
             listing.legend = read_legend(tree)
-            break
-    return listing
+            return listing
+        failed.append(listing)
+    # The surest reading that found rivals has the most useful message.
+    return max(failed, key=lambda listing: any(problem.fatal for problem in listing.problems))
+
+
+def _add_twins(tree: Tree, listing: Listing, affix: re.Pattern[str]) -> None:
+    """Other folders may hold "a.png" beside "a.jpg", as Crack500's crops do."""
+    if not listing.unlabelled:
+        return
+    used = {Entry.of(source.name).folder for source in listing.sources}
+    left = [Entry.of(source.name) for source in listing.unlabelled]
+    left = [entry for entry in left if entry.folder not in used and entry.role != "photo"]
+    jpegs = {(e.folder, e.stem): e for e in left if e.suffix in _JPEG}
+    masks = [e for e in left if e.suffix == ".png" and (e.folder, e.stem) in jpegs]
+    twins = _pair(tree, [jpegs[e.folder, e.stem] for e in masks], masks, affix)
+    taken = {entry.name for entry in masks} | {source.name for source in twins.sources}
+    listing.sources += twins.sources
+    listing.problems += twins.problems
+    listing.unlabelled = [source for source in listing.unlabelled if source.name not in taken]
 
 
 def _readings(tree: Tree, config: DataConfig, affix: re.Pattern[str]) -> Iterator[Sorted]:
@@ -78,7 +98,10 @@ def _readings(tree: Tree, config: DataConfig, affix: re.Pattern[str]) -> Iterato
         [e.role == "mask" or (e.stem not in stems and bool(affix.search(e.stem))) for e in files]
     )
     yield sort([bool(affix.search(entry.stem)) for entry in files])
-    yield sort(["mask" in entry.place.roles for entry in files])
+    # Counted, since a top folder such as "crack_segmentation" says it of every file.
+    said = [entry.place.roles.count("mask") for entry in files]
+    least = min(said, default=0)
+    yield sort([count > least for count in said])
     jpegs = {(entry.folder, entry.stem) for entry in files if entry.suffix in _JPEG}
     if any((e.folder, e.stem) in jpegs for e in files if e.suffix not in _JPEG):
         yield sort([entry.suffix not in _JPEG for entry in files])

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 from PIL import Image, ImageDraw
 
 from input_pipeline.config import DataConfig
@@ -49,7 +51,11 @@ class LabelMeLabel(Drawn):
             with self.photo.open() as photo:
                 size = upright_size(photo)
         mask = Image.new("L", size)
-        for shape in content["shapes"]:
+        shapes = content["shapes"]
+        # dacl10k's classes overlap in no order, so spalling would hide the rust inside it.
+        if "dacl10k_version" in content or "imageName" in content:
+            shapes = sorted(shapes, key=_area, reverse=True)
+        for shape in shapes:
             _draw_shape(mask, shape, self.index[str(shape["label"])], self.path)
         return mask
 
@@ -118,6 +124,11 @@ def list_labelme(tree: Tree, config: DataConfig) -> Listing:
 
 def _read(path: str) -> Any:
     return json.loads(Path(path).read_bytes())
+
+
+def _area(shape: dict[str, Any]) -> float:
+    points = np.array(shape["points"], np.float32).reshape(-1, 2)
+    return cv2.contourArea(points) if len(points) else 0
 
 
 def _decode(text: str, name: str) -> Image.Image:

@@ -14,7 +14,7 @@ from input_pipeline.photos import PHOTO_SUFFIXES
 from input_pipeline.settle import LegendEntry
 from input_pipeline.sources import Listing, Problem, Source, parsing, read_lines
 
-_NAME_FILES = ("classes", "class_names", "labels", "labelmap", "obj", "label_names")
+_NAME_FILES = ("classes", "class_names", "labels", "labelmap", "obj", "label_names", "label_colors")
 _TABLES = ("_classes", "classes", "class_dict", "label_class_dict")
 
 
@@ -93,12 +93,19 @@ def _read_table(path: Path) -> list[LegendEntry]:
 
 
 def _read_names(path: Path) -> list[LegendEntry]:
-    """One name a line, or CVAT's "name:r,g,b::", or "index name"."""
+    """One name a line, or CVAT's "name:r,g,b::", or CamVid's "r g b name", or "index name"."""
     lines = read_lines(path)
     if any(suffix in line.lower() for line in lines[:2] for suffix in PHOTO_SUFFIXES):
         return []  # a label for each photo, not a list of classes
     if lines and is_ignored(lines[0]):  # LabelMe numbers it -1
         lines = lines[1:]
+    coloured = [re.fullmatch(r"(\d+)\s+(\d+)\s+(\d+)\s+(.+)", line) for line in lines]
+    if lines and all(coloured):
+        return [
+            LegendEntry(match[4], i, (int(match[1]), int(match[2]), int(match[3])))
+            for i, match in enumerate(coloured)
+            if match
+        ]
     numbered = [re.fullmatch(r"(\d+)\s*[\s:,]\s*(.+)", line) for line in lines]
     if lines and all(numbered):
         return [LegendEntry(match[2], int(match[1])) for match in numbered if match]
@@ -143,6 +150,19 @@ def apply_split_lists(tree: Tree, listing: Listing) -> None:
                     listing.problems.append(Problem("photos on two lists", source.name, message))
     for source in sources if given else ():
         source.split = given.get(source.name)
+
+
+def apply_split_prefixes(listing: Listing) -> None:
+    """Takes splits from names such as "valid_0012.jpg", where every photo has such a name."""
+    if any(source.split for source in listing.sources):
+        return
+
+    def split_of(source: Source) -> str | None:
+        return place_of(re.split(r"[\W\d_]", Entry.of(source.name).stem)[0]).split
+
+    if all(map(split_of, listing.sources)):
+        for source in listing.sources + listing.unlabelled:
+            source.split = split_of(source)
 
 
 def _listed(line: str, by_stem: dict[str, list[Source]]) -> list[Source]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ MASK_WORDS = (
 # Pictures of labels, which are neither photos nor masks.
 _OTHER_WORDS = "objects?|instances?|visuali[sz]ations?|viz|vis|overlays?|previews?|predictions?|npy"
 _FILLER = "dir|folder|set|data|ground|class|png|jpe?g|crop|json"
+# As in "croppedimg" and "defaultannot". Short words such as "lab" would also match "slab".
+_JOINED = re.compile(r"(.+?)(images?|imgs?|rgb|masks?|labels?|annot|gt)")
 _SPLIT = re.compile(
     rf"(train|val|test)(?:ing|id|idation)?(\d*|{_FILLER}|{PHOTO_WORDS}|{MASK_WORDS})"
 )
@@ -46,7 +48,7 @@ def place_of(folder: str) -> Place:
         part = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=JPEG)", " ", part)
         found: set[Role] = set()
         before = len(rest)
-        for word in re.findall(r"[^\W_]+", fold(part)):
+        for word in _words(part):
             if match := _SPLIT.fullmatch(word):
                 split, word = match.groups()
             for role, words in _ROLES:
@@ -63,6 +65,12 @@ def place_of(folder: str) -> Place:
         elif found - {"other"}:
             roles.append("mask" if "mask" in found else "photo")
     return Place(tuple(roles), split, tuple(rest))
+
+
+def _words(part: str) -> Iterator[str]:
+    for word in re.findall(r"[^\W_]+", fold(part)):
+        match = _JOINED.fullmatch(word)
+        yield from match.groups() if match else (word,)
 
 
 _ROLES: tuple[tuple[Role, str], ...] = (
@@ -115,7 +123,9 @@ class Tree:
         """The images that annotation files can describe: all but the folders of masks."""
         images = self.with_suffix(*PHOTO_SUFFIXES)
         annotated = {e.folder for e in self.with_suffix(".json", ".txt")}
-        return [e for e in images if e.role not in ("mask", "other") or e.folder in annotated]
+        photos = [e for e in images if e.role not in ("mask", "other") or e.folder in annotated]
+        # A top folder such as "crack_segmentation" makes every folder in it sound like masks.
+        return photos or images
 
     def path(self, entry: Entry) -> str:
         return self._prefix + entry.name
@@ -176,6 +186,8 @@ def attach(
     for photo, labels in labels_of.items():
         # A label in a matching folder beats one whose own photo is missing from another folder.
         close = [e for e in labels if e.place[1:] == photo.place[1:]] if len(labels) > 1 else labels
+        # "Masks" beats a folder beside it, such as CrackSeg9k's "Final_Masks/Heads".
+        close = close or [e for e in labels if "mask" in place_of(Path(e.folder).name).roles]
         if len(close) == 1:
             paired.append((photo, close[0]))
             for label in labels:
