@@ -1,6 +1,6 @@
 """The values of many masks, added up."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +19,8 @@ class Tally:
     white_alone: list[str] = field(default_factory=list)
     """Masks with 255 and no other value but 0."""
     white_with_classes: int = 0
+    by_light: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The masks with both dark and light pixels: nearly all "dark", "light", or "mixed"."""
 
     def add(self, name: str, counts: Counter[Value]) -> None:
         self.pixels.update(counts)
@@ -30,6 +32,11 @@ class Tally:
             self.white_alone.append(name)
         elif 255 in counts:
             self.white_with_classes += 1
+        light = sum(n for value, n in counts.items() if as_colour(value)[1] > 127)
+        if 0 < light < (total := counts.total()):
+            share = light / total
+            kind = "dark" if share < 0.1 else "light" if share > 0.9 else "mixed"
+            self.by_light[kind].append(name)
 
 
 class MaskSurvey:
@@ -87,6 +94,9 @@ class MaskSurvey:
         pixels = self.shown.pixels
         if self._lossy:
             return True
+        # 254 beside 255 is rounding, where the masks are otherwise black and white.
+        if len(pixels) > 2 and pixels.keys() <= {0, *range(250, 256)}:
+            return 0 in pixels and 255 in pixels
         if all(isinstance(value, int) and not 128 <= value < 255 for value in pixels):
             return self._most_values > 2 * FEW_VALUES
         if self._most_values > FEW_VALUES:

@@ -207,6 +207,8 @@ def _background(
     darkest, lightest = by_light[0], by_light[-1]
     if config.mask_encoding in ("binary", "inverted"):
         return darkest if config.mask_encoding == "binary" else lightest
+    if levels.keys() == {0, 255}:
+        _refuse_both_polarities(tally)
     commonest, pixels = levels.most_common(1)[0]
     share = pixels / levels.total()
     if commonest == darkest:
@@ -226,6 +228,17 @@ def _background(
         "background or a defect. Set data.mask_encoding=binary (light defects on dark) or "
         "inverted (dark on light), or list data.mask_values, background first."
     )
+
+
+def _refuse_both_polarities(tally: Tally) -> None:
+    """Real defects that fill a photo come with others that fill half of one."""
+    dark, light, mixed = (tally.by_light[kind] for kind in ("dark", "light", "mixed"))
+    if min(len(dark), len(light)) > max(1, len(mixed), (len(dark) + len(light)) / 100):
+        raise UserError(
+            f"{len(dark)} masks are white on black, such as {dark[0]}, and {len(light)} are black "
+            f"on white, such as {light[0]}. Invert one kind. If white is always the defect, set "
+            "data.mask_encoding=binary, and if black is, inverted."
+        )
 
 
 def _legend_values(legend: Sequence[LegendEntry], levels: Counter[Value]) -> dict[Value, str]:

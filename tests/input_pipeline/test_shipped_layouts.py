@@ -127,3 +127,27 @@ def test_cvat_xml_says_what_to_export(data):
     data.save("annotations.xml", "<annotations/>")
     with pytest.raises(UserError, match="export the task as COCO"):
         data.open()
+
+
+def test_254_beside_255_is_one_class(data):
+    data.pairs(3)
+    data.pairs([3], values=(0, 254))
+    assert_drawn(data, "images/{}.png", 4)
+
+
+def test_merged_sets_of_opposite_polarity_stop(data):
+    data.pairs(8)
+    data.pairs(range(8, 10), values=(255, 0))
+    with pytest.raises(UserError, match=r"2 are black on white, such as .*8\.png"):
+        data.open()
+    assert data.examples(mask_encoding="binary")["images/8.png"].mask.mean() > 0.9
+
+
+def test_defects_of_every_size_are_not_opposite_polarity(data):
+    rows = [1, 2, 3, 3, 8, 10, 12, 20, 38, 39]
+    for i, count in enumerate(rows):
+        mask = np.zeros((40, 56), np.uint8)
+        mask[:count] = 255
+        data.save(f"images/{i}.png", data.photo(i))
+        data.save(f"masks/{i}.png", mask)
+    assert data.examples()["images/9.png"].mask.sum() == 39 * 56
