@@ -11,6 +11,5 @@ from defectseg import Config, DataConfig, load_config
 
 def get_config() -> Config:
     config = load_config("fortress_custom")
-    config.name = ""
     config.data = DataConfig(name="crackforest", val_fraction=0.1, test_fraction=0.4)
     return config

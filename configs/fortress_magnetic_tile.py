@@ -12,7 +12,6 @@ from input_pipeline.config import AugmentConfig, InjectionConfig
 
 def get_config() -> Config:
     config = load_config("fortress_custom")
-    config.name = ""
     config.data = DataConfig(
         name="magnetic_tile",
         # Fray shows on only a few tiles. With this seed every split has every class.

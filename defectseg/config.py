@@ -77,7 +77,7 @@ class TrainConfig:
     clip_norm: Positive | None = None
     """A limit on the gradient's global norm."""
     patience: Count | None = 15
-    """Stop after this many validations without a better foreground F1."""
+    """Stop after this many epochs without a better validation F1. A budget may stretch them."""
     val_megapixels: Positive | None = None
     """A larger validation split is sampled down to this. None is 6 on a CPU and 200 otherwise."""
     precision: Precision = "auto"

@@ -35,7 +35,7 @@ def _find(recipe: Path, folder: str) -> Path:
 
 def run_recipe(recipe: str | Path, kind: type[T]) -> T:
     """What `get_config()` returns in a file, or else in the bundled one of that name."""
-    path = _find(Path(recipe), "" if kind is Config else "sweeps")
+    path = _find(Path(recipe).expanduser(), "" if kind is Config else "sweeps")
     get_config = runpy.run_path(str(path)).get("get_config") if path.suffix == ".py" else None
     config = get_config() if get_config else None
     if not isinstance(config, kind):
@@ -84,12 +84,12 @@ def load_config(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     `init_from`, to that of the saved model.
     """
     config = run_recipe(recipe, Config)
-    config.name = config.name or Path(recipe).stem
+    config.name = Path(recipe).stem
     fields = dict(overrides or {})
     if source := fields.get("init_from", config.init_from):
         from defectseg.inference.saved_model import read_model
 
-        saved = read_model(Path(source).expanduser())
+        saved = read_model(Path(source))
         config.model = saved.network.config.fixed_at(saved.card.image_size)
     if "model" in fields:
         config.model = model_config(fields.pop("model"))()

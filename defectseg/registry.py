@@ -70,9 +70,11 @@ def register_model(name: str) -> Callable[[C], C]:
     """A class decorator that makes a `ModelConfig` available to every command under `name`."""
 
     def register(config: C) -> C:
+        if config.__module__ not in _BUILT_IN:
+            model_names()
         known = _models.get(name)
-        # The same class may come again: a notebook cell or a recipe file that is run twice.
-        if known is not None and known.__qualname__ != config.__qualname__:
+        # The user's class may come again: a notebook cell or a recipe file that is run twice.
+        if known and (known.__module__ in _BUILT_IN or known.__qualname__ != config.__qualname__):
             raise UserError(f"The model name {name!r} is taken by {known.__qualname__}.")
         config.name = name
         _models[name] = config

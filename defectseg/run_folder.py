@@ -22,7 +22,7 @@ _FREE_FIELDS = {
     "data.workers",
     "data.worker_kind",
     "train.checkpoint_minutes",
-    "train.checkpoint_dir",
+    "init_from",
 }
 _LIBRARIES = (
     "fortress-jax",
@@ -37,11 +37,16 @@ _LIBRARIES = (
 _ELSEWHERE = "To start another run, give a new --workdir."
 
 
+def fixed_fields(config: Config) -> dict[str, Any]:
+    """The settings that must stay as they are for as long as a run lasts."""
+    return {field: value for field, value in flatten(to_plain(config)) if field not in _FREE_FIELDS}
+
+
 def refuse_changes(old: Config, new: Config, where: str | Path) -> None:
-    before, after = (dict(flatten(to_plain(config))) for config in (old, new))
+    before, after = fixed_fields(old), fixed_fields(new)
     changes = [
         f"  {field}: {before.get(field)!r} -> {after.get(field)!r}"
-        for field in sorted((before.keys() | after.keys()) - _FREE_FIELDS)
+        for field in sorted(before.keys() | after.keys())
         if before.get(field) != after.get(field)
     ]
     if changes:
@@ -57,7 +62,7 @@ class RunFolder:
                 "A run folder is a path on this machine. For checkpoints in a bucket, set "
                 "--config.train.checkpoint_dir=gs://BUCKET/NAME."
             )
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.description = self.path / "run.json"
         self.data = self.path / "data.json"
         self.scores = self.path / "scores.json"
@@ -70,8 +75,9 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         """The run at `path`, or the one whose model folder `path` is."""
-        for folder in (cls(path), cls(Path(path).resolve().parent)):
-            named = Path(path).resolve() in (folder.path.resolve(), folder.model.resolve())
+        given = cls(path).path.resolve()
+        for folder in (cls(path), cls(given.parent)):
+            named = given in (folder.path.resolve(), folder.model.resolve())
             if named and folder.description.is_file():
                 return folder
         raise UserError(
@@ -101,7 +107,11 @@ class RunFolder:
         """Records the run. Refuses to continue one on other data."""
         started_with = {
             "python": platform.python_version(),
-            **{name: importlib.metadata.version(name) for name in _LIBRARIES},
+            **{
+                name: found.version
+                for name in _LIBRARIES
+                for found in importlib.metadata.distributions(name=name)
+            },
             "devices": devices,
         }
         if self.has_progress():

@@ -15,9 +15,18 @@ T = TypeVar("T")
 _STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
+def _registered_name(config: ModelConfig) -> str:
+    # An inherited name would load as the parent class, and so as another network.
+    if "name" not in vars(type(config)):
+        raise UserError(
+            f'{type(config).__name__} needs @defectseg.register_model("NAME") above it.'
+        )
+    return config.name
+
+
 def to_plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        name = {"name": value.name} if isinstance(value, ModelConfig) else {}
+        name = {"name": _registered_name(value)} if isinstance(value, ModelConfig) else {}
         # `vars` also has attributes set under a misspelt name, which validation then refuses.
         return name | {key: to_plain(item) for key, item in vars(value).items()}
     if isinstance(value, tuple | list):

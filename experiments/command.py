@@ -5,6 +5,7 @@ Commands import the library after parsing, so that `--help` answers at once.
 
 import argparse
 import logging
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -80,8 +81,13 @@ def run(main: Main, argv: list[str] | None = None) -> None:
         logger.handlers = [logging.StreamHandler()]
         logger.setLevel(logging.INFO)
         logger.propagate = False
+    # A shell leaves the tilde in `--flag=~/x` alone.
+    argv = [
+        re.sub(r"^(--[\w.]+=)~(?=/|$)", lambda match: match[1] + str(Path.home()), arg)
+        for arg in (sys.argv[1:] if argv is None else argv)
+    ]
     try:
-        sys.exit(main(sys.argv[1:] if argv is None else argv))
+        sys.exit(main(argv))
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -16,3 +16,5 @@ class ModelCard:
     """How photos reached that size: cropped at native scale, or resized whole."""
     fingerprint: str = ""
     """A hash of the saved model, which tells its results from another model's."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What the run asked for, which prediction then keeps to."""

@@ -22,6 +22,7 @@ def predictor_factory(
     network: Network, card: ModelCard, devices: Devices, precision: Precision
 ) -> Callable[[Weights], Predictor]:
     """Makes predictors for any weights of this network. They share one compiled function."""
+    precision = card.precision if precision == "auto" else precision
     dtype = devices.dtype(precision)
 
     def probabilities(
@@ -29,7 +30,9 @@ def predictor_factory(
     ) -> Float32[Array, "b s s classes"]:
         return jax.nn.softmax(network.apply(weights, tiles, dtype)[0].logits)
 
-    forward = devices.jit(probabilities, in_shardings=(devices.replicated, devices.by_batch))
+    forward = devices.jit(
+        probabilities, precision, in_shardings=(devices.replicated, devices.by_batch)
+    )
     pixels = _CPU_PIXELS if devices.is_cpu else _ACCELERATOR_PIXELS
     batch_size = len(devices.all) * min(max(pixels // card.image_size**2, 1), 64)
 

@@ -36,12 +36,14 @@ def save_model(folder: Path, config: ModelConfig, weights: Weights, card: ModelC
         "colours": card.colours,
         "image_size": card.image_size,
         "fit": card.fit,
+        "precision": card.precision,
     }
     write_json(folder / _DESCRIPTION, description)
 
 
 def read_model(path: Path) -> SavedModel:
     """Reads a model folder, or the model of a run folder."""
+    path = path.expanduser()
     folder = path if (path / _DESCRIPTION).is_file() else path / "model"
     if not (folder / _DESCRIPTION).is_file():
         raise UserError(
@@ -55,6 +57,7 @@ def read_model(path: Path) -> SavedModel:
             colours=tuple(map(tuple, description["colours"])),
             image_size=description["image_size"],
             fit=description["fit"],
+            precision=description["precision"],
             fingerprint=hashlib.sha256(repr(description).encode() + content).hexdigest()[:16],
         )
         config = model_from_plain(description["model"])

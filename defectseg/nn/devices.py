@@ -57,7 +57,12 @@ class Devices:
             precision = "bfloat16" if gains_from_bfloat16(self.all[0]) else "float32"
         return jnp.dtype(precision)
 
-    def jit(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
+    def jit(
+        self, function: Callable[..., Any], precision: Precision = "auto", **options: Any
+    ) -> jax.stages.Wrapped:
+        if precision == "float32" and not self.is_cpu:
+            # By default a TPU multiplies float32 in bfloat16, and a GPU in TF32.
+            function = jax.default_matmul_precision("highest")(function)
         _use_compilation_cache()
         compiler_options = cpu.COMPILER_OPTIONS if self.is_cpu else None
         return jax.jit(function, compiler_options=compiler_options, **options)

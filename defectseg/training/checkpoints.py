@@ -1,5 +1,6 @@
 """The latest and the best training state, kept by Orbax."""
 
+import os
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from defectseg.training.step import State
+from input_pipeline.errors import UserError
 
 _TRASH = ".deleted-checkpoints"
 
@@ -24,13 +26,17 @@ class Position:
     best_step: int | None = None
     best_f1: float = -1.0
     validations_since_best: int = 0
+    progress_at_gain: float = 0.0
+    """Where the schedule stood when the validation score last rose."""
+    val_megapixels: float | None = None
+    """Kept when the devices change, since scores on two samples cannot be compared."""
     finished: bool = False
 
 
 class Checkpoints:
     """`run` says whose checkpoints these are, since their folder may outlive the run's."""
 
-    def __init__(self, folder: str | Path, run: dict[str, Any]) -> None:
+    def __init__(self, folder: os.PathLike[str], run: dict[str, Any]) -> None:
         self._run, self._local = run, None if "://" in str(folder) else Path(folder).resolve()
 
         def rank(metrics: dict[str, int]) -> int:
@@ -65,17 +71,23 @@ class Checkpoints:
             shutil.rmtree(self._local / _TRASH, ignore_errors=True)
 
     def run_of(self, step: int) -> dict[str, Any]:
-        return self._manager.restore(step, args=ocp.args.Composite(run=ocp.args.JsonRestore()))[
-            "run"
-        ]
+        return self._read(step, run=ocp.args.JsonRestore())["run"]
 
     def restore(self, step: int, like: Any) -> tuple[State, Position]:
         """`like` gives shapes and shardings, so the devices may differ from those that saved."""
-        items = ocp.args.Composite(
-            state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore()
+        items = self._read(
+            step, state=ocp.args.StandardRestore(like), position=ocp.args.JsonRestore()
         )
-        restored = self._manager.restore(step, args=items)
-        return restored["state"], Position(**restored["position"])
+        return items["state"], Position(**items["position"])
+
+    def _read(self, step: int, **items: ocp.args.CheckpointArgs) -> Any:
+        try:
+            return self._manager.restore(step, args=ocp.args.Composite(**items))
+        except (KeyError, ValueError, FileNotFoundError) as error:
+            raise UserError(
+                f"The checkpoint {self._manager.directory}/{step} is missing or incomplete. Copy "
+                "it again, or remove it to resume from an earlier one."
+            ) from error
 
     def close(self) -> None:
         self._manager.close()

@@ -49,5 +49,12 @@ def fine_tuning_weights(
                 "Give init_from as an override of the recipe, and leave the model's sizes alone."
             )
     fresh = [name for index, name in enumerate(classes) if index not in kept]
-    logger.info("Starting from %s. New classes: %s.", source, ", ".join(fresh) or "none")
+    logger.info(
+        "Starting from %s: %d arrays loaded, %d new, %d unused. New classes: %s.",
+        source,
+        len(arrays.keys() & old.keys()),
+        len(arrays.keys() - old.keys()),
+        len(old.keys() - arrays.keys()),
+        ", ".join(fresh) or "none",
+    )
     return network.select(arrays)

@@ -1,7 +1,9 @@
 """The processes of one run. Each runs the same loop, and the first writes the run folder."""
 
+import contextlib
 import ipaddress
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -69,3 +71,21 @@ class Hosts:
 
     def wait(self) -> None:
         np.asarray(self.maximum([0]))
+
+    def require_same(self, value: object, what: str) -> None:
+        """Hosts that differ would wait for each other for ever, or mix two runs."""
+        digest = zlib.crc32(repr(value).encode()) % 2**24  # Exact in float32.
+        highest, negated_lowest = np.asarray(self.maximum([digest, -digest]))
+        if highest != -negated_lowest:
+            raise UserError(f"The hosts do not all have the same {what}.")
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that ends on every host or fails on every host."""
+        try:
+            yield
+        except (UserError, OSError):
+            np.asarray(self.maximum([1]))
+            raise
+        if np.asarray(self.maximum([0]))[0]:
+            raise UserError("Another host has refused the run. Its log gives the reason.")

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import jax
+from etils import epath
 
 from defectseg.config import Config
 from defectseg.inference.card import ModelCard
@@ -24,19 +25,38 @@ logger = logging.getLogger(__name__)
 class Keeper:
     def __init__(self, config: Config, dataset: Dataset, folder: RunFolder, hosts: Hosts) -> None:
         data = config.data
-        self.card = ModelCard(dataset.classes, dataset.colours, data.image_size, data.fit)
+        self.card = ModelCard(
+            dataset.classes,
+            dataset.colours,
+            data.image_size,
+            data.fit,
+            precision=config.train.precision,
+        )
         self.network = Network(config.model, len(dataset.classes), data.image_size)
         self._config, self._folder, self._hosts = config, folder, hosts
         self._signature = dataset.record()["signature"]
-        self._place = config.train.checkpoint_dir or folder.checkpoints
+        self._place = epath.Path(config.train.checkpoint_dir or folder.checkpoints).expanduser()
+        if hosts.is_writer:
+            self._place.mkdir(parents=True, exist_ok=True)
+        hosts.wait()
+        with hosts.together():
+            if not self._place.exists():
+                raise UserError(
+                    f"Not every host can reach {self._place}. Put --workdir on a shared disk, "
+                    "or set train.checkpoint_dir."
+                )
         run = {"config": to_plain(config), "data_signature": self._signature}
         self.checkpoints = Checkpoints(self._place, run)
 
     def open(self) -> tuple[State, Position]:
         """The latest checkpoint, or the start of the run."""
         latest = self.checkpoints.latest()
+        self._hosts.require_same(latest, "checkpoints")
         if latest is None:
-            return self._start(), Position()
+            with self._hosts.together():
+                weights = self._first_weights()
+            devices = self._hosts.devices
+            return devices.jit(self._state, out_shardings=devices.replicated)(weights), Position()
         run = self.checkpoints.run_of(latest)
         refuse_changes(config_from_plain(run["config"]), self._config, self._place)
         if run["data_signature"] != self._signature:
@@ -56,8 +76,8 @@ class Keeper:
     def weights_at(self, step: int) -> Weights:
         return jax.device_get(self._restore(step)[0]["weights"])
 
-    def _start(self) -> State:
-        config, devices = self._config, self._hosts.devices
+    def _first_weights(self) -> Weights:
+        config = self._config
         if self._folder.model.exists():
             raise UserError(
                 f"{self._folder.path} has a model but no checkpoints to resume from. "
@@ -68,8 +88,7 @@ class Keeper:
             weights = fine_tuning_weights(self.network, self.card.classes, source, config.seed)
         else:
             weights = self.network.init(config.seed)
-        start = devices.jit(self._state, out_shardings=devices.replicated)
-        return start(jax.device_get(weights))
+        return jax.device_get(weights)
 
     def _state(self, weights: Weights) -> State:
         return initial_state(self._config.train, weights)

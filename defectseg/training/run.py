@@ -12,8 +12,9 @@ from defectseg.config import Config
 from defectseg.evaluation.protocol import Evaluation
 from defectseg.files import write_json
 from defectseg.nn.devices import Devices
+from defectseg.registry import ModelConfig
 from defectseg.reporting.training import draw_samples
-from defectseg.run_folder import RunFolder
+from defectseg.run_folder import RunFolder, fixed_fields
 from defectseg.serialisation import validated
 from defectseg.training.hosts import Hosts
 from defectseg.training.trainer import Trainer
@@ -46,24 +47,32 @@ def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
         for path in (config.data.path, config.init_from)
     )
     folder = RunFolder(workdir or Path("runs") / (config.name or config.model.name))
-    folder.check_config(config)
-    dataset = open_dataset(config.data)
+    hosts = Hosts(Devices.for_batch(config.train.batch_size))
+    with hosts.together():
+        folder.check_config(config)
+        dataset = open_dataset(config.data)
+    hosts.require_same(dataset.record(), "data")
+    hosts.require_same(fixed_fields(config), "config")
     if config.train.test_at_end and not dataset.splits.get("test"):
         raise UserError("The data has no test split. Set train.test_at_end=False.")
-    hosts = Hosts(Devices.for_batch(config.train.batch_size))
     hardware = f"{hosts.devices}, {hosts.devices.dtype(config.train.precision)}"
     logger.info("Training %s in %s on %s.", config.model.name, folder.path, hardware)
+    _describe(config.model, config.data.image_size, "")
 
     with contextlib.ExitStack() as stack:
-        hosts.wait()
-        if hosts.is_writer:
-            stack.enter_context(folder.locked())
-            folder.describe(config, dataset.record(), hardware)
-        hosts.wait()
+        with hosts.together():
+            if hosts.is_writer:
+                stack.enter_context(folder.locked())
+                folder.describe(config, dataset.record(), hardware)
         trainer = stack.enter_context(Trainer(config, dataset, folder, hosts, started))
         stack.enter_context(_log_above_progress_bar())
         trainer.run()
         return _report(trainer, folder)
+
+
+def _describe(model: ModelConfig, image_size: int, where: str) -> None:
+    for title, items in model.describe(image_size).items():
+        logger.info("%s%s: %s.", title, where, ", ".join(items) or "none")
 
 
 def _log_above_progress_bar() -> contextlib.AbstractContextManager[None]:
@@ -85,8 +94,7 @@ def _report(trainer: Trainer, folder: RunFolder) -> TrainResult:
         write_json(folder.scores, budget | evaluation.to_plain())
     if trainer.config.loss.cost:
         pruned = trainer.keeper.network.pruned(best)[0]
-        for title, items in pruned.describe(trainer.config.data.image_size).items():
-            logger.info("%s in the saved model: %s.", title, ", ".join(items) or "none")
+        _describe(pruned, trainer.config.data.image_size, " in the saved model")
     return TrainResult(
         folder.path, folder.pictures, position.step, position.best_step, minutes, evaluation
     )

@@ -19,16 +19,21 @@ from input_pipeline.dataset import Dataset, Split
 
 class Scorer:
     def __init__(
-        self, network: Network, card: ModelCard, dataset: Dataset, config: Config, hosts: Hosts
+        self,
+        network: Network,
+        card: ModelCard,
+        dataset: Dataset,
+        config: Config,
+        hosts: Hosts,
+        megapixels: float,
     ) -> None:
         self._dataset, self._data, self._hosts = dataset, config.data, hosts
-        devices = Devices()
-        self.predictor = predictor_factory(network, card, devices, config.train.precision)
-        megapixels = config.train.val_megapixels or (6 if devices.is_cpu else 200)
+        self.predictor = predictor_factory(network, card, Devices(), config.train.precision)
         self.validation = ValidationSample(dataset.splits["val"], config.data, 1e6 * megapixels)
 
     def validate(self, weights: Weights) -> Evaluation:
-        name = "val" if self.validation.is_whole else "a defect-rich sample of val"
+        parts = "tiles" if self._data.fit == "crop" else "photos"
+        name = "val" if self.validation.is_whole else f"a defect-rich sample of val {parts}"
         return self._score(weights, self.validation, name)
 
     def test(self, weights: Weights) -> Evaluation:

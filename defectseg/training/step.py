@@ -71,6 +71,7 @@ def train_step(
     whole = devices.replicated
     return devices.jit(
         step,
+        config.train.precision,
         in_shardings=(whole, devices.by_batch, whole, whole, whole),
         out_shardings=whole,
         donate_argnums=0,

@@ -52,7 +52,13 @@ class Trainer(contextlib.ExitStack):
         self.callback(self.keeper.checkpoints.close)
         self.state, self.position = self.keeper.open()
         self.step = train_step(self.keeper.network, config, weighting, hosts.devices)
-        self.scorer = Scorer(self.keeper.network, self.keeper.card, dataset, config, hosts)
+        megapixels = self.position.val_megapixels or config.train.val_megapixels
+        self.position.val_megapixels = megapixels = megapixels or (
+            6 if hosts.devices.is_cpu else 200
+        )
+        self.scorer = Scorer(
+            self.keeper.network, self.keeper.card, dataset, config, hosts, megapixels
+        )
         self.log = Log(folder, self.position.step) if hosts.is_writer else None
         if self.log:
             self.callback(self.log.close)
@@ -92,7 +98,10 @@ class Trainer(contextlib.ExitStack):
                     progress.restart()
                 if self._stop_signal:
                     logger.info("Saved step %d. The same command resumes from it.", position.step)
-                    raise stop_exception(self._stop_signal)
+                    break
+            # Asked once more, for a signal that came during the last validation.
+            if signal := int(np.asarray(self.hosts.maximum([self._stop.signal]))[0]):
+                raise stop_exception(signal)
 
     def _submit(self, batch: dict[str, jax.Array]) -> _Submitted:
         number = self.position.step
@@ -123,21 +132,32 @@ class Trainer(contextlib.ExitStack):
         )
 
     def _validate(self, progress: Progress) -> None:
-        position, patience = self.position, self.config.train.patience
+        position, train = self.position, self.config.train
         scores = self.scorer.validate(self.state["weights"]).scores
         progress.add_validation(position.step, self._seconds, scores)
-        # No defect present and none predicted leaves only the background to judge by.
-        f1 = (scores.f1 or 0.0) if scores.foreground_f1 is None else scores.foreground_f1
+        if not any(row.pixels for row in list(scores.classes.values())[1:]):
+            logger.warning(
+                "Step %d: validation has no defect to judge by, so the latest model is kept.",
+                position.step,
+            )
+            position.best_step = position.step
+            return
+
+        f1 = scores.foreground_f1 or 0.0
         position.validations_since_best += 1
-        if f1 > position.best_f1:
-            position.validations_since_best = 0
         # Eq. 1 trades score for cost, so the best F1 would favour gates that have yet to close.
-        if f1 >= position.best_f1 or self.config.loss.cost:
+        gained = f1 > position.best_f1 or self.config.loss.cost > 0
+        if gained:
+            position.validations_since_best, position.progress_at_gain = 0, position.progress
+        if gained or f1 == position.best_f1:
             position.best_f1, position.best_step = f1, position.step
         kept = " (kept)" if position.best_step == position.step else ""
         logger.info("Step %d: validation foreground F1 %.3f%s", position.step, f1, kept)
-        if patience and position.validations_since_best >= patience:
-            logger.info("Stopping early: no better F1 in %d validations.", patience)
+
+        # A long budget stretches the schedule's epochs, and patience with them.
+        epochs_waited = round((position.progress - position.progress_at_gain) * train.epochs, 6)
+        if train.patience and min(position.validations_since_best, epochs_waited) >= train.patience:
+            logger.info("Stopping early: no better F1 in %d epochs.", train.patience)
             position.finished = True
 
     def _save(self) -> None:

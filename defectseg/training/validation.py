@@ -33,7 +33,8 @@ class ValidationSample:
         self._split = split
         # A resized photo is one tile, however large.
         self._side = data.image_size if data.fit == "crop" else 2**31
-        self._kept: list[Example] | None = None
+        self._photos, self.is_whole = list(range(len(split))), True
+        self._kept: list[Example] = []
         limit = max(int(pixels // data.image_size**2), 1)
         if data.fit == "resize" and len(split) <= limit:
             return
@@ -45,10 +46,9 @@ class ValidationSample:
             random.shuffle(group)  # type: ignore[arg-type]
         in_turn = dict.fromkeys(t for row in itertools.zip_longest(*by_class) for t in row if t)
         chosen = list(dict.fromkeys([*list(in_turn)[: limit // 2], *tiles]))[:limit]
-        self._kept = []
-        for photo, own in itertools.groupby(sorted(chosen), lambda tile: tile.photo):
-            example = split[photo]
-            self._kept += [self._cut(example, tile) for tile in own]
+        self.is_whole, self._photos = False, sorted(tile.photo for tile in chosen)
+        if data.fit == "crop":
+            self._keep(chosen)
         logger.info(
             "Validating on a fixed sample of the validation split (train.val_megapixels=%g).",
             pixels / 1e6,
@@ -70,16 +70,18 @@ class ValidationSample:
                 break
         return tiles, list(by_class.values())
 
-    def _cut(self, example: Example, tile: _Tile) -> Example:
-        window = np.s_[tile.top : tile.top + self._side, tile.left : tile.left + self._side]
-        return Example(example.name, example.image[window].copy(), example.mask[window].copy())
-
-    @property
-    def is_whole(self) -> bool:
-        return self._kept is None
+    def _keep(self, tiles: list[_Tile]) -> None:
+        """Holds the tiles in memory, so that their large photos are not decoded again."""
+        for photo, own in itertools.groupby(sorted(tiles), lambda tile: tile.photo):
+            example = self._split[photo]
+            for _, top, left in own:
+                at = np.s_[top : top + self._side, left : left + self._side]
+                self._kept.append(
+                    Example(example.name, example.image[at].copy(), example.mask[at].copy())
+                )
 
     def __len__(self) -> int:
-        return len(self._split if self._kept is None else self._kept)
+        return len(self._photos)
 
     def __getitem__(self, index: int) -> Example:
-        return (self._split if self._kept is None else self._kept)[index]
+        return self._kept[index] if self._kept else self._split[self._photos[index]]

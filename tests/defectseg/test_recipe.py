@@ -6,6 +6,7 @@ import defectseg
 from defectseg import UserError, load_config
 from defectseg.recipe import bundled_recipes
 from defectseg.serialisation import config_from_plain, flatten, to_plain
+from fortress_jax.config import FortressConfig
 
 
 @pytest.mark.parametrize("name", bundled_recipes())
@@ -76,3 +77,18 @@ def test_a_real_path_comes_before_a_bundled_name(tmp_path, monkeypatch):
 
 def test_every_exported_name_resolves():
     assert all(callable(getattr(defectseg, name)) for name in defectseg.__all__)
+
+
+def test_an_own_model_is_never_taken_for_a_built_in_one():
+    class UNetConfig(FortressConfig):
+        pass
+
+    with pytest.raises(UserError, match="UNetConfig needs @defectseg"):
+        defectseg.summary(defectseg.Config(UNetConfig()))
+    UNetConfig.__qualname__ = "UNetConfig"
+    with pytest.raises(UserError, match="taken"):
+        defectseg.register_model("unet")(UNetConfig)
+
+
+def test_a_recipe_built_on_another_has_its_own_name():
+    assert load_config("fortress_crackforest").name == "fortress_crackforest"

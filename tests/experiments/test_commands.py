@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,7 +29,8 @@ def test_train_then_evaluate_print_the_same_table(tiny, tiny_run, tmp_path, caps
     trained = capsys.readouterr().out
     evaluate.main([f"--run={run}", f"--json={tmp_path / 'scores.json'}"])
     table = capsys.readouterr().out
-    assert table in trained
+    # `evaluate` goes on to the crack scores.
+    assert table[: table.index("importance-weighted")] in trained
     assert str(run / "pictures") in trained
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert f"{scores['classes']['background']['iou']:.4f}" in table
@@ -52,3 +54,13 @@ def test_csdd_without_data_explains_and_writes_nothing(tmp_path):
     for advice in ("not public", "--config=fortress_custom", "--config.data.name=synthetic"):
         assert advice in process.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_every_command_is_listed():
+    files = {path.stem for path in Path(train.__file__).parent.glob("[!_]*.py")}
+    assert files - {"command"} == set(COMMANDS)
+
+
+def test_a_tilde_after_an_equals_sign_is_the_home_folder():
+    code = "from experiments.command import run; run(print, ['--workdir=~/a', '--b=c=~/d'])"
+    assert python("-c", code).stdout.strip() == str([f"--workdir={Path.home()}/a", "--b=c=~/d"])

@@ -1,9 +1,12 @@
 import dataclasses
+import itertools
 import json
 import shutil
 import signal
 import subprocess
 import sys
+import time
+import types
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from PIL import Image
 
 import defectseg
 from defectseg import UserError
+from defectseg.evaluation.metrics import ClassScores
 from defectseg.run_folder import RunFolder
 from defectseg.training import trainer
 from defectseg.training.validation import ValidationSample
@@ -126,20 +130,44 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_checkpoint(
     np.testing.assert_equal(saved_weights(tmp_path), saved_weights(tiny_run.workdir))
 
 
-def test_patience_stops_a_run_for_good(tiny, tiny_run, tmp_path, monkeypatch):
-    f1s = iter([0.2, 0.5, 0.4, 0.3, 0.5, 0.5])
+@pytest.mark.parametrize(
+    ("epochs", "pixels", "steps", "best_step"),
+    [(6, 1, 12, 6), (2, 1, 18, 6), (6, 0, 18, 18)],
+    ids=["in time", "stretched by the budget", "no defect to judge by"],
+)
+def test_patience(tiny, tiny_run, tmp_path, monkeypatch, epochs, pixels, steps, best_step):
+    f1s = iter([0.2, 0.5, 0.4, *[0.3] * 5])
+    classes = {"background": ClassScores(9), "crack": ClassScores(pixels)}
 
     def validate(self, weights):
-        scores = dataclasses.replace(tiny_run.evaluation.scores, foreground_f1=next(f1s))
+        scores = dataclasses.replace(
+            tiny_run.evaluation.scores, classes=classes, foreground_f1=next(f1s)
+        )
         return dataclasses.replace(tiny_run.evaluation, scores=scores)
 
     monkeypatch.setattr(trainer.Scorer, "validate", validate)
-    config = defectseg.load_config(
-        "quickstart", tiny | {"train.patience": 2, "train.max_steps": 99}
-    )
-    for _ in range(2):
-        result = defectseg.train(config, tmp_path)
-        assert (result.steps, result.best_step) == (12, 6)
+    budget = {"train.patience": 2, "train.max_steps": 18, "train.epochs": epochs}
+    result = defectseg.train(defectseg.load_config("quickstart", tiny | budget), tmp_path)
+    assert (result.steps, result.best_step) == (steps, best_step)
+
+
+def test_a_budget_in_minutes_ends_the_run_annealed(tiny, tmp_path, monkeypatch):
+    clock = types.SimpleNamespace(monotonic=itertools.count(time.monotonic() + 20, 10).__next__)
+    monkeypatch.setattr(trainer, "time", clock)
+    budget = {"train.max_steps": None, "train.max_minutes": 5, "train.steps_per_epoch": 99}
+    config = defectseg.load_config("quickstart", tiny | budget | {"train.checkpoint_minutes": 9})
+    result = defectseg.train(config, tmp_path)
+    assert 28 <= result.steps <= 31  # Each step takes ten of this clock's seconds.
+    rates = [rate for _, rate in log(tmp_path, "train/learning_rate")]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < 0.02 * config.train.learning_rate < rates[0]
+
+
+def test_an_incomplete_checkpoint_is_named(tiny, tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run.workdir, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints/12/state")
+    with pytest.raises(UserError, match="checkpoints/12 is missing or incomplete"):
+        defectseg.train(defectseg.load_config("quickstart", tiny), run)
 
 
 def test_large_validation_photos_are_sampled_at_their_own_scale():
