@@ -46,8 +46,7 @@ def plan(variants: Sequence[Variant], seeds: Sequence[int], workdir: Path) -> li
     firsts: list[tuple[Any, str]] = []
     trials = []
     for variant in variants:
-        # The sweep scores the test split itself.
-        config = replace(variant.config, train=replace(variant.config.train, test_at_end=False))
+        config = variant.config
         files = replace(config.data, augment=AugmentConfig(), injection=InjectionConfig())
         if repr(files) not in datasets:
             datasets[repr(files)] = open_dataset(files)
@@ -58,11 +57,21 @@ def plan(variants: Sequence[Variant], seeds: Sequence[int], workdir: Path) -> li
             firsts.append((identity, variant.name))
         folder = workdir / "trials" / _folder_name(same_as or variant.name)
         for seed in seeds:
-            seeded = validated(replace(config, seed=seed))
-            trials.append(Trial(variant, seeded, dataset, folder / f"seed-{seed}", same_as))
+            run = folder / f"seed-{seed}"
+            trials.append(Trial(variant, _of_trial(config, seed, run), dataset, run, same_as))
             if same_as is None:
                 _check(trials[-1])
     return trials
+
+
+def _of_trial(config: Config, seed: int, run: Path) -> Config:
+    config = validated(replace(config, seed=seed))
+    config.train.test_at_end = False  # The sweep scores the test split itself.
+    if shared := config.train.checkpoint_dir:
+        config.train.checkpoint_dir = f"{shared.rstrip('/')}/{run.parent.name}/{run.name}"
+    if config.init_from:  # As the run records it.
+        config.init_from = str(Path(config.init_from).expanduser().resolve())
+    return config
 
 
 def _identity(name: str, config: Config, dataset: Dataset) -> Any:

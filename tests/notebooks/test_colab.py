@@ -34,6 +34,7 @@ def test_it_runs_and_a_second_time_trains_nothing(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "IPython.display", screen)
     monkeypatch.setattr("logging.basicConfig", lambda **options: None)
     monkeypatch.setattr(plt, "show", plt.close)
+    monkeypatch.setattr("defectseg.sweeps.trial._TIMED_CALLS", 1)
     # The network of `tiny`, with its second level the only one that any threshold reaches.
     settings = {"FOLDER": tmp_path, "STEPS": 12, "SWEEP_STEPS": 2, "SEEDS": [0], "OVERRIDES": tiny}
     first = run_all(settings)

@@ -9,6 +9,7 @@ from defectseg.baselines.config import FPNConfig, ResNetConfig
 from defectseg.recipe import bundled_recipes, run_recipe
 from defectseg.sweeps.config import Sweep, variants_of
 from defectseg.sweeps.identity import network_identity
+from defectseg.sweeps.plan import plan
 from defectseg.sweeps.results import Outcome, front, ranked, seed_noise_p
 from defectseg.sweeps.run import sweep
 from experiments import sweep as command
@@ -55,6 +56,12 @@ def test_networks_are_the_same_only_if_nothing_in_them_differs(tiny):
     assert network_identity(random, 2, 32) != network_identity(loaded, 2, 32)
 
 
+def test_trials_never_share_checkpoints(tiny, tmp_path):
+    config = Sweep("quickstart", tiny, grid={"loss.dice": (0, 1)})
+    trials = plan(variants_of(config, {"train.checkpoint_dir": str(tmp_path)}), [0, 1], tmp_path)
+    assert len({trial.config.train.checkpoint_dir for trial in trials}) == 4
+
+
 def outcome(name, macs, *scores):
     rows = [{"macs": macs, "val_foreground_f1": s, "test_foreground_f1": 1 - s} for s in scores]
     return Outcome(name, rows)
@@ -70,7 +77,8 @@ def test_ranks_and_the_front_go_by_validation():
     assert seed_noise_p([a, c]) < 0.05 < seed_noise_p([a, b])
 
 
-def test_a_real_sweep_matches_train_and_outlasts_a_failure(tiny, tiny_run, tmp_path):
+def test_a_real_sweep_matches_train_and_outlasts_a_failure(tiny, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("defectseg.sweeps.trial._TIMED_CALLS", 1)
     variants = {
         "diverges": {"train.learning_rate": 1e30},
         "50% | a_b & $c$": {},
