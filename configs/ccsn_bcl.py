@@ -11,5 +11,4 @@ from defectseg import Config, load_config
 
 def get_config() -> Config:
     config = load_config("ccsn_ccd", {"data.name": "bcl", "data.max_images": 2000})
-    config.name = ""
     return config

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.layers import Conv, SeparableConv
+from defectseg.nn.pooling import maximum
 from fortress_jax.config import FortressConfig
 
 Map = Float[Array, "b h w c"]
@@ -20,7 +21,7 @@ class ChannelAttention(nnx.Module):
         self.excite = Conv(hidden, channels, bias=False, rngs=rngs)
 
     def weights(self, x: Map) -> Float[Array, "b 1 1 c"]:
-        pooled = jnp.stack([x.mean((1, 2)), x.max((1, 2))], axis=1)[:, None]
+        pooled = jnp.stack([x.mean((1, 2)), maximum(x, (1, 2))], axis=1)[:, None]
         logits = self.excite(jax.nn.relu(self.squeeze(pooled))).sum(2, keepdims=True)
         return jax.nn.sigmoid(logits)
 
@@ -35,7 +36,7 @@ class SpatialAttention(nnx.Module):
         self.conv = SeparableConv(2, 1, size, rngs=rngs)
 
     def weights(self, x: Map) -> Float[Array, "b h w 1"]:
-        return jax.nn.sigmoid(self.conv(jnp.stack([x.mean(-1), x.max(-1)], axis=-1)))
+        return jax.nn.sigmoid(self.conv(jnp.stack([x.mean(-1), maximum(x, (3,))], axis=-1)))
 
     def __call__(self, x: Map) -> Map:
         return self.weights(x) * x

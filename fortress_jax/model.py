@@ -8,8 +8,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.contract import Outputs, at_any_size
+from defectseg.nn.interpolation import bilinear
 from defectseg.nn.layers import ConvTranspose
-from defectseg.nn.resampling import max_pool, upsample
+from defectseg.nn.pooling import max_pool
 from fortress_jax.attention import skip_attention
 from fortress_jax.blocks import KANDoubleConv, auxiliary_head, final_head
 from fortress_jax.config import FortressConfig
@@ -91,5 +92,5 @@ class Fortress(nnx.Module):
         logits = self.head(decoded[0])
         auxiliary = tuple(head(decoded[d + 1]) for d, head in enumerate(self.auxiliary_heads))
         for d, beta in enumerate(self.head_sum):  # Eq. 9
-            logits += beta * upsample(auxiliary[d], 2 ** (d + 1))
+            logits += beta * bilinear(auxiliary[d], 2 ** (d + 1))
         return Outputs(logits, auxiliary, expected_cost(self))

@@ -9,7 +9,7 @@ from defectseg.baselines.config import SAUNetConfig
 from defectseg.baselines.unet import UNet
 from defectseg.nn.layers import Conv
 from defectseg.nn.normalisation import BatchNorm
-from defectseg.nn.pooling import channel_max
+from defectseg.nn.pooling import maximum
 
 Map = Float[Array, "b h w c"]
 
@@ -46,7 +46,7 @@ class SpatialAttention(nnx.Module):
         self.conv = Conv(2, 1, 7, bias=False, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        return x * jax.nn.sigmoid(self.conv(jnp.stack([channel_max(x), x.mean(-1)], axis=-1)))
+        return x * jax.nn.sigmoid(self.conv(jnp.stack([maximum(x, (3,)), x.mean(-1)], axis=-1)))
 
 
 def sa_unet(config: SAUNetConfig, num_classes: int, *, rngs: nnx.Rngs) -> UNet:

@@ -2,9 +2,12 @@
 
 The gradient of `jnp.max` finds its winners by equality with the result, and divides by how many
 there are. Where XLA computes the operand a second time and rounds it differently, there are none,
-and the gradient is NaN. Here one comparison picks the winner: the first, among equals.
+and the gradient is NaN.
 """
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -14,6 +17,22 @@ Map = Float[Array, "b h w c"]
 Halved = Float[Array, "b h//2 w//2 c"]
 Indices = tuple[Bool[Array, "b h w//2 c"], Bool[Array, "b h//2 w//2 c"]]
 """Where the right of two columns won, and then where the lower of two rows did."""
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def maximum(x: Float[Array, "*shape"], axes: tuple[int, ...]) -> Float[Array, "*rest"]:
+    """`x.max(axes)`. Equal winners share the gradient."""
+    return x.max(axes)
+
+
+@maximum.defjvp
+def _maximum_jvp(axes: tuple[int, ...], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # The barrier makes both uses read one stored array. The floor covers a compiler that drops it.
+    x = jax.lax.optimization_barrier(primals[0])
+    result = x.max(axes, keepdims=True)
+    winners = x == result
+    count = jnp.maximum(winners.sum(axes, dtype=jnp.float32), 1).astype(x.dtype)
+    return result.squeeze(axes), jnp.where(winners, tangents[0], 0).sum(axes) / count
 
 
 def _even_and_odd(x: Array, axis: int) -> tuple[Array, ...]:
@@ -33,7 +52,8 @@ def max_pool_with_indices(x: Map) -> tuple[Halved, Indices]:
 
 
 def max_pool(x: Map) -> Halved:
-    return max_pool_with_indices(x)[0]
+    b, h, w, c = x.shape
+    return maximum(x.reshape(b, h // 2, 2, w // 2, 2, c), (2, 4))
 
 
 def max_unpool(x: Halved, indices: Indices) -> Map:
@@ -50,7 +70,3 @@ def overlapping_max_pool(x: Map) -> Halved:
         even, odd = _even_and_odd(x, axis)
         x, _ = _larger(shift(odd, axis, -1, odd.shape[axis]), _larger(even, odd)[0])
     return x
-
-
-def channel_max(x: Map) -> Float[Array, "b h w"]:
-    return jnp.where(x.argmax(-1, keepdims=True) == jnp.arange(x.shape[-1]), x, 0).sum(-1)

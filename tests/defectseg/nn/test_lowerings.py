@@ -8,7 +8,7 @@ from flax import nnx
 
 from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise
 from defectseg.nn.normalisation import BatchNorm
-from defectseg.nn.resampling import max_pool
+from defectseg.nn.pooling import max_pool
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 

@@ -26,19 +26,21 @@ def test_unpooling_restores_each_maximum_to_its_place():
     np.testing.assert_array_equal(restored(np.ones_like(X)), first_of_equals)
 
 
+def channel_max(x):
+    return pooling.maximum(x, (3,))
+
+
 def test_channel_max():
-    np.testing.assert_array_equal(jax.jit(pooling.channel_max)(X - 2), (X - 2).max(-1))
+    np.testing.assert_array_equal(jax.jit(channel_max)(X - 2), (X - 2).max(-1))
 
 
-@pytest.mark.parametrize(
-    "pool", [pooling.max_pool, pooling.overlapping_max_pool, pooling.channel_max]
-)
+@pytest.mark.parametrize("pool", [pooling.max_pool, pooling.overlapping_max_pool, channel_max])
 def test_each_output_passes_its_whole_gradient_to_a_maximum(pool):
     x = np.ceil(3 * X)  # With ties.
     gradient = np.asarray(jax.jit(jax.grad(lambda x: pool(x).sum()))(x))
     y = np.asarray(jax.jit(pool)(x))
-    assert gradient.sum() == y.size
-    assert (gradient * x).sum() == y.sum()
+    assert gradient.sum() == pytest.approx(y.size, rel=1e-6)
+    assert (gradient * x).sum() == pytest.approx(y.sum(), rel=1e-6)
 
 
 @pytest.mark.parametrize("factor", [2, 3, 8])
