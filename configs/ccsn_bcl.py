@@ -10,5 +10,4 @@ from defectseg import Config, load_config
 
 
 def get_config() -> Config:
-    config = load_config("ccsn_ccd", {"data.name": "bcl", "data.max_images": 2000})
-    return config
+    return load_config("ccsn_ccd", {"data.name": "bcl", "data.max_images": 2000})
