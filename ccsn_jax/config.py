@@ -21,6 +21,9 @@ class ODConvConfig:
     """The n of Eq. 2. One kernel gives the storage that the paper's Table 10 reports."""
     reduction: Positive = 16
     """The attention's hidden layer has `max(channels / reduction, 16)` units."""
+    norm: Literal["batch", "layer"] = "batch"
+    """Of that layer. A BatchNorm there sees one value an image, so after small batches the model
+    predicts with other attentions than it trained with. A LayerNorm acts the same in both."""
     anneal_steps: Annotated[int, Ge(0)] = 0
     """Training steps over which the attention's temperature falls to 1. With 0 it is always 1."""
     initial_temperature: Annotated[float, Ge(1)] = 30.0
@@ -60,4 +63,4 @@ class CCSNConfig(ModelConfig):
 
     def min_batch_size(self) -> int:
         # ODConv's attention normalises one value an image over the batch.
-        return 2 if self.block == "odconv" else 1
+        return 2 if self.block == "odconv" and self.odconv.norm == "batch" else 1

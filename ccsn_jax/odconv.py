@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from ccsn_jax.config import ODConvConfig
+from defectseg.nn.blocks import LayerNorm
 from defectseg.nn.convolutions import per_sample_conv
 from defectseg.nn.layers import uniform
 from defectseg.nn.normalisation import BatchNorm
@@ -62,7 +63,8 @@ class Attention(nnx.Module):
         self.size = size
         self.splits = tuple(sum(widths[:n]) for n in (1, 2, 3))
         self.squeeze = _he(rngs, (c_in, hidden), hidden)
-        self.norm = BatchNorm(hidden, relu=True)
+        self.norm = BatchNorm(hidden) if config.norm == "batch" else LayerNorm(hidden, rngs=rngs)
+        self.deterministic = False  # Set by `Module.train()` and `Module.eval()`.
         # The heads sit side by side in one matrix, each initialised as a layer of its own.
         self.heads = _he(rngs, (hidden, sum(widths)), np.repeat(widths, widths))
         self.bias = nnx.Param(jnp.zeros(sum(widths)))
@@ -73,14 +75,14 @@ class Attention(nnx.Module):
         self.steps = nnx.BatchStat(jnp.float32(0)) if config.anneal_steps else None
 
     def __call__(self, x: Float[Array, "b h w c_in"]) -> Attentions:
-        training = not self.norm.use_running_average
-        if training and len(x) == 1:
+        training = not self.deterministic
+        if training and len(x) == 1 and isinstance(self.norm, BatchNorm):
             raise UserError(
                 "ODConv cannot train on a batch of one image: its attention is normalised over "
                 "the batch, and would be constant. Use a batch of 2 or more."
             )
         pooled = x.mean((1, 2), dtype=jnp.float32)
-        hidden = self.norm((pooled @ self.squeeze[...])[:, None, None])[:, 0, 0]
+        hidden = jax.nn.relu(self.norm((pooled @ self.squeeze[...])[:, None, None]))[:, 0, 0]
         logits = hidden @ self.heads[...] + self.bias[...]
         if self.steps is not None:
             remaining = jnp.maximum(1 - self.steps[...] / self.anneal_steps, 0)

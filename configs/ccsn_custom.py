@@ -5,22 +5,23 @@
 docs/results.md has its scores on DeepCrack.
 """
 
-from ccsn_jax.config import CCSNConfig
+from ccsn_jax.config import CCSNConfig, ODConvConfig
 from defectseg import Config, DataConfig, LossConfig, TrainConfig
 
 
 def get_config() -> Config:
     return Config(
-        model=CCSNConfig(),
+        model=CCSNConfig(odconv=ODConvConfig(norm="layer")),
         data=DataConfig(image_size=128, fit="crop"),
-        loss=LossConfig(ce=1.0, dice=1.0, class_weights="equal"),
+        # With Dice in place of Tversky, validation recall falls well below precision.
+        loss=LossConfig(ce=1.0, tversky=1.0, class_weights="equal"),
         train=TrainConfig(
             batch_size=8,
             accumulate=1,
-            epochs=50,
-            steps_per_epoch=200,
+            epochs=25,
+            steps_per_epoch=400,
             learning_rate=3e-3,
-            warmup_epochs=2.5,
+            warmup_epochs=1.25,
             restart_epochs=None,
             weight_decay=1e-2,
             patience=None,

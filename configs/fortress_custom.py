@@ -13,7 +13,8 @@ def get_config() -> Config:
     return Config(
         model=FortressConfig(),
         data=DataConfig(image_size=256, fit="crop"),
-        loss=LossConfig(ce=1.0, dice=1.0, class_weights="equal"),
+        # With Dice in place of Tversky, validation recall falls well below precision.
+        loss=LossConfig(ce=1.0, tversky=1.0, class_weights="equal"),
         train=TrainConfig(
             batch_size=4,
             accumulate=1,

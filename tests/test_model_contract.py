@@ -30,8 +30,11 @@ RESNET = {"encoder": {"depth": 10, "width": 4}}
 # Options that do not bear on each other share a case, since compiling is the whole cost.
 CASES = {
     "ccsn": TWO_LEVELS,
-    "ccsn-k1-k3-kernels-annealing": ONE_LEVEL
-    | {"kernel_sizes": (1, 3), "odconv": {"kernels": 3, "reduction": 1, "anneal_steps": 10}},
+    "ccsn-k1-k3-kernels-annealing-layer": ONE_LEVEL
+    | {
+        "kernel_sizes": (1, 3),
+        "odconv": {"kernels": 3, "reduction": 1, "anneal_steps": 10, "norm": "layer"},
+    },
     "ccsn-conv-k5-k7-c2c": TWO_LEVELS
     | {"block": "conv", "kernel_sizes": (5, 7), "connection": "c2c"},
     "ccsn-resblock-c2b": TWO_LEVELS | {"block": "resblock", "connection": "c2b"},

@@ -1,18 +1,15 @@
 """The data check as text for a terminal, and as one HTML page with overlays."""
 
-import base64
-import io
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 from tabulate import tabulate
 
 from defectseg.reporting.overlay import overlay
+from defectseg.reporting.pages import jpeg_text, template
 from input_pipeline.checks import DataCheck, check_dataset
 from input_pipeline.config import DataConfig
 from input_pipeline.errors import UserError
@@ -26,10 +23,7 @@ def check_data(data: str | Path | DataConfig, page: str | Path | None = None) ->
     """Checks every file of a folder, or of a config's data. `page` is an HTML file to write."""
     check = check_dataset(data if isinstance(data, DataConfig) else DataConfig(path=str(data)))
     if page:
-        environment = Environment(
-            loader=PackageLoader("defectseg.reporting"), autoescape=True, undefined=StrictUndefined
-        )
-        html = environment.get_template("data_check.html").render(
+        html = template("data_check.html").render(
             report=check.to_plain(),
             verdict=_verdict(check),
             shares=_shares(check),
@@ -112,12 +106,6 @@ def _pictures(check: DataCheck) -> Iterator[dict[str, Any]]:
             "split": key,
             "size": example.mask.shape[::-1],
             "classes": (np.flatnonzero(check.pixels[key][i, 1:]) + 1).tolist(),
-            "photo": _jpeg(photo),
-            "overlay": _jpeg(overlay(photo, mask, check.dataset.colours)),
+            "photo": jpeg_text(photo),
+            "overlay": jpeg_text(overlay(photo, mask, check.dataset.colours)),
         }
-
-
-def _jpeg(pixels: np.ndarray) -> str:
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "JPEG", quality=85, subsampling=0)
-    return base64.b64encode(content.getvalue()).decode()

@@ -1,7 +1,6 @@
 """The inspection report: one HTML file that opens offline."""
 
 import base64
-import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -10,13 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import numpy as np
 from PIL import Image
 
 from defectseg.inference.card import ModelCard
 from defectseg.inference.results import Picture, VideoResult
 from defectseg.measurement.crack import ELONGATION, RELIABLE_WIDTH_PX
 from defectseg.measurement.defects import Box, Defect
+from defectseg.reporting.pages import jpeg_text, template
 from input_pipeline.photos import open_image
 
 TABLE_ROWS = 50_000
@@ -61,12 +61,7 @@ def write_report(
     worst = list(islice(filter(None, chain.from_iterable(turns)), _CLOSE_UPS))
     photos = [picture.measured for picture in pictures if picture.measured.time is None]
 
-    environment = Environment(
-        loader=PackageLoader("defectseg.reporting"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"size": _size, "clock": _clock}
-    page = environment.get_template("inspection.html").render(
+    page = template("inspection.html", size=_size, clock=_clock).render(
         title=title,
         today=date.today().isoformat(),
         card=card,
@@ -158,9 +153,8 @@ def _close_up(image: Image.Image, box: Box) -> dict[str, Any]:
     y = min(max(top + (height - down) // 2, 0), image.height - down)
     size = [max(1, round(side / max(zoom, 1))) for side in (across, down)]
     crop = image.resize((size[0], size[1]), box=(x, y, x + across, y + down), reducing_gap=2)
-    jpeg = io.BytesIO()
-    crop.save(jpeg, "JPEG", quality=85, subsampling=0)
-    return {"url": _data_url(jpeg.getvalue(), "jpeg"), "window": (x, y, across, down)}
+    url = f"data:image/jpeg;base64,{jpeg_text(np.asarray(crop))}"
+    return {"url": url, "window": (x, y, across, down)}
 
 
 def _data_url(content: bytes, kind: str) -> str:

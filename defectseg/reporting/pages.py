@@ -2,6 +2,8 @@
 
 import base64
 import io
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
@@ -9,9 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL import Image
 
 
-def template(name: str) -> Template:
+def template(name: str, **filters: Callable[[Any], str]) -> Template:
     loader = PackageLoader("defectseg.reporting")
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(name)
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= filters
+    return environment.get_template(name)
 
 
 def jpeg_text(pixels: UInt8[np.ndarray, "h w 3"]) -> str:

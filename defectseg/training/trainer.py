@@ -109,6 +109,9 @@ class Trainer(contextlib.ExitStack):
         self.state, metrics = self.step(
             self.state, batch, np.int32(self.config.seed), np.int32(number), np.float32(rate)
         )
+        if self.hosts.devices.is_cpu:
+            # Nothing overlaps there, and a second step in flight would hold its own temporaries.
+            jax.block_until_ready(metrics)
         self.position.step += 1
         agreed = self.hosts.maximum([time.monotonic() - self._started, self._stop.signal])
         return _Submitted(self.position.step, rate, metrics, agreed)

@@ -81,6 +81,16 @@ def test_a_training_batch_of_one_is_refused():
         layer(jnp.ones((1, 4, 4, 3)))
 
 
+def test_with_a_layer_norm_one_image_trains_with_the_attention_it_predicts_with():
+    layer, x = new_layer(ODConvConfig(norm="layer")), np.random.default_rng(0).random((2, 4, 4, 3))
+    attend = nnx.jit(lambda layer, x: layer.attention(x).channel)
+    alone = attend(layer, x[:1])
+    layer.eval()
+    together = attend(layer, x)
+    np.testing.assert_allclose(together[:1], alone, atol=1e-6)
+    assert not np.allclose(together[0], together[1], atol=1e-4)
+
+
 def test_temperature_falls_to_one_with_training_steps_only():
     x = np.random.default_rng(0).normal(size=(3, 4, 4, 3))
     logits = nnx.jit(lambda layer: jax.scipy.special.logit(layer.attention(x).channel))

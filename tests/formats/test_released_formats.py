@@ -1,0 +1,30 @@
+"""Files that a release wrote. Never write them again: later releases must open these."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import defectseg
+from defectseg.run_folder import RunFolder
+
+V1 = Path(__file__).with_name("v1")
+PHOTO = (np.arange(32 * 32 * 3).reshape(32, 32, 3) * 7 % 251).astype(np.uint8)
+
+
+def test_a_version_1_model_predicts_what_it_did():
+    prediction = defectseg.load(V1 / "model", precision="float32").predict(
+        PHOTO, probabilities=True
+    )
+    expected = np.load(V1.with_name("v1_probabilities.npy"))
+    np.testing.assert_allclose(prediction.probabilities[::4, ::4], expected, atol=1e-5)
+
+
+def test_a_version_1_run_resumes_and_is_scored(tmp_path):
+    run = shutil.copytree(V1, tmp_path / "run")
+    log = (run / "metrics.jsonl").read_text()
+    result = defectseg.train(RunFolder(run).config(), run)
+    assert result.steps == 12
+    assert (run / "metrics.jsonl").read_text().startswith(log)
+    assert defectseg.evaluate(run).scores.miou == pytest.approx(result.evaluation.scores.miou)
