@@ -4,7 +4,11 @@ import ctypes
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_GAP_BYTES = 1 << 30
+_DEFAULT_MMAP_MAX = 65536
+# glibc does not always reuse a kept block for an aligned request, and ends up with about three.
+_LARGEST_KEPT_BYTES = 2_500_000_000
+
+_libc: ctypes.CDLL | None = None
 
 
 def tune_process() -> None:
@@ -12,15 +16,15 @@ def tune_process() -> None:
 
     Otherwise each step's temporaries are mapped afresh, and paid for again in page faults.
     """
+    global _libc
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
-        libc.mallopt(_M_ARENA_MAX, 1)
-        # A step's temporaries are one block. If a small allocation were cut from it between
-        # steps, the next step would need a second block, and the peak would double. glibc takes
-        # the smallest gap that fits, so leave it one. Untouched, the gap uses no memory.
-        libc.malloc.restype = ctypes.c_void_p
-        gap = libc.malloc(_GAP_BYTES)
-        libc.malloc(_GAP_BYTES // 16)  # Never freed, so that the gap cannot merge with the rest.
-        libc.free(ctypes.c_void_p(gap))
+        _libc = ctypes.CDLL(None)
+        _libc.mallopt(_M_MMAP_MAX, 0)
+        _libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        _libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def expect_temporaries(size_in_bytes: int) -> None:
+    """In a tuned process, gives up keeping a step's buffers where that would cost too much."""
+    if _libc is not None:
+        _libc.mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX if size_in_bytes > _LARGEST_KEPT_BYTES else 0)

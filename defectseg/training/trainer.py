@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike, Float32, Scalar
 
 from defectseg.config import Config
 from defectseg.run_folder import RunFolder
+from defectseg.runtime import expect_temporaries
 from defectseg.training.feed import device_batches
 from defectseg.training.hosts import Hosts
 from defectseg.training.keeper import Keeper
@@ -69,6 +70,7 @@ class Trainer(contextlib.ExitStack):
         self.budget = Budget(train, self.steps_per_epoch, self.position.progress)
         self._started = started - self.position.seconds
         self._saved_at = self._seconds = self.position.seconds
+        self._compiled: jax.stages.Compiled | None = None
         self._stop, self._stop_signal = StopRequest(), 0
 
     def run(self) -> None:
@@ -106,9 +108,18 @@ class Trainer(contextlib.ExitStack):
     def _submit(self, batch: dict[str, jax.Array]) -> _Submitted:
         number = self.position.step
         rate = learning_rate(self.config.train, self.budget.progress(number + 0.5))
-        self.state, metrics = self.step(
-            self.state, batch, np.int32(self.config.seed), np.int32(number), np.float32(rate)
+        arguments = (
+            self.state,
+            batch,
+            np.int32(self.config.seed),
+            np.int32(number),
+            np.float32(rate),
         )
+        if self._compiled is None:
+            self._compiled = self.step.lower(*arguments).compile()
+            if self.hosts.devices.is_cpu and (memory := self._compiled.memory_analysis()):
+                expect_temporaries(memory.temp_size_in_bytes * len(self.hosts.devices.all))
+        self.state, metrics = self._compiled(*arguments)
         if self.hosts.devices.is_cpu:
             # Nothing overlaps there, and a second step in flight would hold its own temporaries.
             jax.block_until_ready(metrics)
