@@ -103,7 +103,7 @@ def settle_gates(model: nnx.Module) -> list[str]:
     for site in tikan_sites(model):
         if site.gate is not None:
             value = site.gate.settled()
-            site.alpha[...] = site.alpha[...] * value
+            site.alpha.set_value(site.alpha[...] * value)
             if value == 0:
                 closed.append(site.name)
     return closed

@@ -24,7 +24,7 @@ def network():
 
 
 def test_the_pruned_model_predicts_what_the_gated_one_did(network, tmp_path):
-    weights = network.init(0)
+    weights = jax.device_get(network.init(0))  # Read-only, as the trainer hands them over.
     for name, opening in {
         "encoder.0.tikan": -1.0,
         "decoder.0.attention.branches.2": -1.0,
