@@ -18,3 +18,7 @@ class ModelCard:
     """A hash of the saved model, which tells its results from another model's."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """What the run asked for, which prediction then keeps to."""
+    scale: float = 1.0
+    """The factor by which photos were shrunk before they were cropped."""
+    threshold: float = 0.5
+    """The share of (defect + background) that a defect's raw probability must pass to win."""

@@ -37,6 +37,8 @@ def save_model(folder: Path, config: ModelConfig, weights: Weights, card: ModelC
         "image_size": card.image_size,
         "fit": card.fit,
         "precision": card.precision,
+        "scale": card.scale,
+        "threshold": card.threshold,
     }
     write_json(folder / _DESCRIPTION, description)
 
@@ -58,6 +60,8 @@ def read_model(path: Path) -> SavedModel:
             image_size=description["image_size"],
             fit=description["fit"],
             precision=description["precision"],
+            scale=description.get("scale", 1.0),
+            threshold=description.get("threshold", 0.5),
             fingerprint=hashlib.sha256(repr(description).encode() + content).hexdigest()[:16],
         )
         config = model_from_plain(description["model"])
