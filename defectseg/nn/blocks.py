@@ -9,9 +9,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.layers import Conv
+from defectseg.nn.lowering import named
 from defectseg.nn.normalisation import BatchNorm
 
 
+@named
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The exact GELU. `jax.nn.gelu` takes it from erfc, which costs several times what erf does."""
     wide = x.astype(jnp.float32)

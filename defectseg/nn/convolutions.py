@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from defectseg.nn import cpu, cpu_dense, cpu_winograd, unfolding
-from defectseg.nn.lowering import Operation, convolve
+from defectseg.nn.lowering import Operation, convolve, named
 
 
 def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
@@ -59,6 +59,7 @@ def conv(
     return stock(x, kernel)
 
 
+@named
 def per_sample_conv(
     x: Float[Array, "b h w c"], kernels: Float[Array, "b k k c d"]
 ) -> Float[Array, "b h w d"]:
@@ -96,6 +97,7 @@ def depthwise(x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"]) -> Floa
     )
 
 
+@named
 def conv_transpose(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c d"]
 ) -> Float[Array, "b 2*h 2*w d"]:

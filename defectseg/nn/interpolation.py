@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from defectseg.nn.lowering import named
 
+
+@named
 def nearest(x: Float[Array, "b h w c"]) -> Float[Array, "b 2*h 2*w c"]:
     return x.repeat(2, axis=1).repeat(2, axis=2)
 
@@ -22,6 +25,7 @@ def _stretch(x: Array, axis: int, factor: int) -> Array:
     return sum(terms[1:], terms[0]).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
+@named
 def bilinear(x: Float[Array, "b h w c"], factor: int = 2) -> Float[Array, "b h_out w_out c"]:
     """With pixel centres aligned, and the edge repeated."""
     return _stretch(_stretch(x, 2, factor), 1, factor)

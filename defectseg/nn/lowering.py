@@ -1,8 +1,9 @@
 """Chooses between XLA's stock form of an operation and a faster one for CPUs."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jaxtyping import Array
@@ -10,6 +11,7 @@ from jaxtyping import Array
 # A user context is part of jit's cache key, so a traced function never outlives the choice.
 _stock_only = jax.make_user_context(False)
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Operation = Callable[[Array, Array], Array]
 Gradients = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -20,6 +22,27 @@ def stock_lowering() -> Iterator[None]:
     """Functions traced in here use XLA's own convolutions on every platform."""
     with _stock_only(True):
         yield
+
+
+def named(function: Callable[P, T]) -> Callable[P, T]:
+    """Under `stock_lowering`, the call stays whole in the jaxpr, as `defectseg_<name>`.
+
+    Other runtimes have such an operation ready made, and the ONNX export looks for it by name.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> T:
+        if not _stock_only.value:
+            return function(*args, **options)
+        count = sum(not isinstance(arg, int) for arg in args)  # Sizes come after the arrays.
+
+        def whole(*arrays: Array) -> T:
+            return function(*arrays, *args[count:], **options)  # type: ignore[arg-type]
+
+        whole.__name__ = f"defectseg_{function.__name__}"
+        return jax.jit(whole)(*args[:count])
+
+    return call
 
 
 def by_platform(*args: Array, stock: Callable[..., T], cpu: Callable[..., T]) -> T:

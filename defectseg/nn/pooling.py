@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from defectseg.nn.lowering import named
 from defectseg.nn.unfolding import COLUMNS, ROWS, shift
 
 Map = Float[Array, "b h w c"]
@@ -51,6 +52,7 @@ def max_pool_with_indices(x: Map) -> tuple[Halved, Indices]:
     return x, (right, lower)
 
 
+@named
 def max_pool(x: Map) -> Halved:
     b, h, w, c = x.shape
     return maximum(x.reshape(b, h // 2, 2, w // 2, 2, c), (2, 4))
@@ -64,6 +66,7 @@ def max_unpool(x: Halved, indices: Indices) -> Map:
     return x
 
 
+@named
 def overlapping_max_pool(x: Map) -> Halved:
     """3x3 pooling with stride 2, of a map of even size that has no negative value."""
     for axis in (COLUMNS, ROWS):
