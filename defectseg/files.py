@@ -1,9 +1,13 @@
 """Files that are whole or absent whenever the process dies, and that carry a format version."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from input_pipeline.errors import UserError
 
@@ -37,3 +41,14 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade fortress-jax."
         )
     return content
+
+
+@contextlib.contextmanager
+def try_lock(path: Path) -> Iterator[bool]:
+    """Whether this process got the lock. It never waits, and a dead process holds none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        lock = filelock.FileLock(path, blocking=False)
+        with contextlib.suppress(filelock.Timeout):
+            stack.enter_context(lock)
+        yield lock.is_locked

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from defectseg.config import Config
-from defectseg.files import read_json, write_json
+from defectseg.files import read_json, try_lock, write_json
 from defectseg.serialisation import config_from_plain, flatten, to_plain
 from input_pipeline.errors import UserError
 
@@ -127,13 +125,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}. {_ELSEWHERE}") from None
-        try:
+        with try_lock(self.path / ".lock") as ours:
+            if not ours:
+                raise UserError(f"Another process is training in {self.path}. {_ELSEWHERE}")
             yield
-        finally:
-            lock.release()

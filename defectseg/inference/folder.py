@@ -12,8 +12,7 @@ from itertools import count
 from pathlib import Path
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
-
+from defectseg.files import try_lock
 from input_pipeline.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -116,11 +115,8 @@ def claim(root: Path, command: str, input_path: Path) -> Iterator[OutputFolder]:
     marker, stamp = root / STATE / f"{command}.json", json.dumps({"format": FORMAT})
     if owner and marker.read_text() not in (stamp, ""):
         raise UserError(f"{root} was written by another version. Choose another output folder.")
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(root / STATE / "lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another run is writing to {root}. Wait, or choose another.") from None
-    with lock:
+    with try_lock(root / STATE / "lock") as ours:
+        if not ours:
+            raise UserError(f"Another run is writing to {root}. Wait, or choose another.")
         marker.write_text(stamp)
         yield OutputFolder(root)

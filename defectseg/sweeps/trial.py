@@ -8,11 +8,11 @@ import traceback
 from dataclasses import asdict
 from typing import Any
 
-import filelock
 import numpy as np
 
 from defectseg.evaluation.cost import model_cost
 from defectseg.evaluation.protocol import evaluate_split
+from defectseg.files import try_lock
 from defectseg.inference.predictor import Predictor
 from defectseg.inference.runtime import load
 from defectseg.inference.saved_model import read_model
@@ -28,20 +28,13 @@ _TIMED_CALLS = 9
 
 def run_trial(trial: Trial) -> None:
     """Does nothing where the trial is done, or another process is at it."""
-    trial.run.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(trial.run.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        logger.info("Another process is running this trial.")
-        return
-    try:
-        if (earlier := trial.record())["status"] != "done":
+    with try_lock(trial.run.with_suffix(".lock")) as ours:
+        if not ours:
+            logger.info("Another process is running this trial.")
+        elif (earlier := trial.record())["status"] != "done":
             attempts = earlier["attempts"] + 1
             trial.write_record(status="unfinished", attempts=attempts)
             trial.write_record(attempts=attempts, **_outcome(trial))
-    finally:
-        lock.release()
     gc.collect()  # The run's arrays and compiled programs are held by reference cycles.
 
 
