@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from defectseg.evaluation.comparison import compare
     from defectseg.evaluation.cost import summary
     from defectseg.evaluation.protocol import evaluate
+    from defectseg.exporting.run import export
     from defectseg.inference.inspection import predict
-    from defectseg.inference.runtime import load
+    from defectseg.inference.loading import load
     from defectseg.measurement.masks import measure
     from defectseg.recipe import load_config
     from defectseg.registry import ModelConfig, register_model
@@ -35,8 +36,9 @@ _HOMES = {
     "check_data": "defectseg.reporting.data_report",
     "compare": "defectseg.evaluation.comparison",
     "evaluate": "defectseg.evaluation.protocol",
+    "export": "defectseg.exporting.run",
     "join_hosts": "defectseg.training.hosts",
-    "load": "defectseg.inference.runtime",
+    "load": "defectseg.inference.loading",
     "load_config": "defectseg.recipe",
     "measure": "defectseg.measurement.masks",
     "predict": "defectseg.inference.inspection",
@@ -57,6 +59,7 @@ __all__ = [
     "check_data",
     "compare",
     "evaluate",
+    "export",
     "join_hosts",
     "load",
     "load_config",

@@ -12,6 +12,7 @@ COMMANDS = (
     "evaluate",
     "predict",
     "measure",
+    "export",
     "compare",
     "sweep",
     "summary",

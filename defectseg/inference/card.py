@@ -1,7 +1,7 @@
 """What a predictor must know about a trained model, apart from its weights."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,21 @@ class ModelCard:
     """The factor by which photos were shrunk before they were cropped."""
     threshold: float = 0.5
     """The share of (defect + background) that a defect's raw probability must pass to win."""
+
+
+def card_to_plain(card: ModelCard) -> dict[str, Any]:
+    """Without the fingerprint, which is taken from the file that holds the card."""
+    return {name: value for name, value in asdict(card).items() if name != "fingerprint"}
+
+
+def card_from_plain(plain: dict[str, Any], fingerprint: str) -> ModelCard:
+    return ModelCard(
+        classes=tuple(plain["classes"]),
+        colours=tuple(map(tuple, plain["colours"])),
+        image_size=plain["image_size"],
+        fit=plain["fit"],
+        fingerprint=fingerprint,
+        precision=plain["precision"],
+        scale=plain.get("scale", 1.0),
+        threshold=plain.get("threshold", 0.5),
+    )

@@ -1,0 +1,1 @@
+"""A trained model as one file that other runtimes can run."""

@@ -1,0 +1,55 @@
+"""The run's data in an int8 export: training tiles set the ranges, and validation tells the cost."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from defectseg.evaluation.protocol import evaluate_examples, with_progress
+from defectseg.evaluation.selection import data_of_run
+from defectseg.exporting.quantisation import quantise
+from defectseg.inference.onnx_model import OnnxPredictor
+from defectseg.run_folder import RunFolder
+from input_pipeline.batches import BatchMaker
+from input_pipeline.dataset import open_dataset
+from input_pipeline.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_TILES = 64
+
+
+class RunData:
+    def __init__(self, run: str | Path, data: str | Path | None) -> None:
+        folder = RunFolder.existing(run)
+        self._config = data_of_run(folder, data)
+        self._dataset = open_dataset(self._config, folder.data_record())
+        if not (len(self._dataset.splits["train"]) and len(self._dataset.splits["val"])):
+            raise UserError(
+                "int8 needs the run's training and validation photos. Give their folder as --data."
+            )
+
+    def quantised(self, exact: bytes, max_iou_loss: float) -> tuple[bytes, tuple[float, float]]:
+        """The int8 model, and the validation IoU before and after."""
+        logger.info("Calibrating on %d training tiles.", _TILES)
+        content = quantise(exact, self.tiles())
+        before, after = self._iou(exact), self._iou(content)
+        if not before - after <= max_iou_loss:
+            raise UserError(
+                f"int8 takes the validation IoU from {before:.4f} to {after:.4f}, so nothing was "
+                "written. Export without --int8, or accept that with --max_iou_loss."
+            )
+        return content, (before, after)
+
+    def tiles(self) -> np.ndarray:
+        """As training saw them: cropped, scaled and augmented."""
+        train = self._dataset.splits["train"]
+        return BatchMaker(train, self._config, _TILES, 0, range(_TILES))(0)["image"]
+
+    def _iou(self, content: bytes) -> float:
+        examples = with_progress(self._dataset.splits["val"], "val")
+        predictor = OnnxPredictor(content, "The export")
+        scores = evaluate_examples(predictor, examples, self._dataset, self._config, "val").scores
+        if scores.foreground_miou is None:
+            raise UserError("The validation photos show no defect, so int8's cost is unknown.")
+        return scores.foreground_miou

@@ -1,0 +1,111 @@
+"""A JAX function of one tile as an ONNX model, by a walk over its jaxpr.
+
+What does not depend on the tile is computed here, once, so the graph holds only the result.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from onnx import helper
+
+from defectseg.exporting.graph import NCHW, Graph, Tensor, UnsupportedError, Value, shared
+from defectseg.exporting.layers import CALLS, LAYERS
+from defectseg.exporting.primitives import ELEMENTWISE, STRUCTURAL
+from defectseg.inference.onnx_model import INPUT, OUTPUT
+from defectseg.nn.lowering import stock_lowering
+
+_OPSET, _IR_VERSION = 20, 9
+_NHWC = (0, 1, 2, 3)
+_CALLING = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2", "checkpoint"}
+_SPLINE_FILE = ("fortress_jax", "bspline.py")
+
+
+def to_onnx(function: Callable[[jax.Array], jax.Array], size: int) -> onnx.ModelProto:
+    """`function` maps `uint8[1, size, size, 3]` to `float32[1, size, size, k]`."""
+    shape = (1, size, size, 3)
+    with stock_lowering():
+        traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, np.uint8))
+    graph, out_shape = Graph(), traced.out_avals[0].shape  # type: ignore[attr-defined]
+    tile = graph.node("Transpose", INPUT, perm=NCHW)
+    (result,) = _walk(graph, traced, [Tensor(shape, NCHW, lambda _: tile)])
+    planes = graph.stored(graph.expanded(result, out_shape), NCHW)
+    graph.nodes.append(helper.make_node("Transpose", [planes], [OUTPUT], OUTPUT, perm=(0, 2, 3, 1)))
+
+    needed, nodes = {OUTPUT}, []
+    for node in reversed(graph.nodes):
+        if node.name in needed:
+            nodes.insert(0, node)
+            needed.update(node.input)
+    body = helper.make_graph(
+        nodes,
+        "defectseg",
+        [helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, shape)],
+        [helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, out_shape)],
+        [constant for constant in graph.constants if constant.name in needed],
+    )
+    return helper.make_model(
+        body,
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        producer_name="fortress-jax",
+    )
+
+
+def _walk(graph: Graph, called: ClosedJaxpr | Jaxpr, arguments: Sequence[Value]) -> list[Value]:
+    jaxpr, constants = getattr(called, "jaxpr", called), getattr(called, "consts", [])
+    uses = collections.Counter(v for v in jaxpr.outvars if not isinstance(v, Literal))
+    live = []
+    for eqn in reversed(jaxpr.eqns):
+        if any(uses[v] for v in eqn.outvars):
+            live.append(eqn)
+            uses.update(v for v in eqn.invars if not isinstance(v, Literal))
+    values: dict[Any, Value] = {}
+
+    def keep(variables: Sequence[Any], results: Sequence[Any]) -> None:
+        for variable, result in zip(variables, results, strict=True):
+            if isinstance(result, Tensor):
+                values[variable] = shared(result) if uses[variable] > 1 else result
+            elif uses[variable]:
+                is_key = jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)
+                values[variable] = result if is_key else np.asarray(result, variable.aval.dtype)
+
+    def read(v: Any) -> Value:
+        return np.asarray(v.val, v.aval.dtype) if isinstance(v, Literal) else values[v]
+
+    keep([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments])
+    for eqn in reversed(live):
+        result = _translate(graph, eqn, [read(v) for v in eqn.invars])
+        keep(eqn.outvars, result if isinstance(result, list | tuple) else [result])
+    return [read(v) for v in jaxpr.outvars]
+
+
+def _translate(graph: Graph, eqn: JaxprEqn, operands: list[Value]) -> Any:
+    name = eqn.primitive.name
+    is_constant = not any(isinstance(x, Tensor) for x in operands)
+    if name in _CALLING:
+        called = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+        rule = CALLS.get(_name_of(eqn))
+        if is_constant or rule is None:
+            return _walk(graph, called, operands)
+    elif is_constant:
+        return eqn.primitive.bind(*operands, **eqn.params)
+    elif name in ELEMENTWISE:
+        return ELEMENTWISE[name](graph, eqn, *operands)
+    elif (rule := LAYERS.get(name) or STRUCTURAL.get(name)) is None:
+        raise UnsupportedError(name)
+    shapes = [v.aval.shape for v in eqn.invars]  # type: ignore[attr-defined]
+    return rule(graph, eqn, *map(graph.expanded, operands, shapes))
+
+
+def _name_of(eqn: JaxprEqn) -> str:
+    if eqn.primitive.name == "custom_vjp_call":
+        origin = eqn.params["call_jaxpr"].jaxpr.debug_info
+        if PurePath(origin.func_filename or "").parts[-2:] == _SPLINE_FILE:
+            return f"fortress_{origin.func_name}"
+    return eqn.params.get("name", "")
