@@ -1,9 +1,10 @@
-"""The run's data in an int8 export: training tiles set the ranges, and validation tells the cost."""
+"""In an int8 export, training tiles set the ranges, and validation tells the cost."""
 
 import logging
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from defectseg.evaluation.protocol import evaluate_examples, with_progress
 from defectseg.evaluation.selection import data_of_run
@@ -16,7 +17,7 @@ from input_pipeline.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_TILES = 64
+_TILES = 32
 
 
 class RunData:
@@ -32,7 +33,7 @@ class RunData:
     def quantised(self, exact: bytes, max_iou_loss: float) -> tuple[bytes, tuple[float, float]]:
         """The int8 model, and the validation IoU before and after."""
         logger.info("Calibrating on %d training tiles.", _TILES)
-        content = quantise(exact, self.tiles())
+        content = quantise(onnx.load_from_string(exact), self.tiles()).SerializeToString()
         before, after = self._iou(exact), self._iou(content)
         if not before - after <= max_iou_loss:
             raise UserError(

@@ -20,9 +20,7 @@ from defectseg.exporting.primitives import ELEMENTWISE, STRUCTURAL
 from defectseg.inference.onnx_model import INPUT, OUTPUT
 from defectseg.nn.lowering import stock_lowering
 
-_OPSET, _IR_VERSION = 20, 9
-_NHWC = (0, 1, 2, 3)
-_CALLING = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2", "checkpoint"}
+_CALLING = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
 _SPLINE_FILE = ("fortress_jax", "bspline.py")
 
 
@@ -36,24 +34,9 @@ def to_onnx(function: Callable[[jax.Array], jax.Array], size: int) -> onnx.Model
     (result,) = _walk(graph, traced, [Tensor(shape, NCHW, lambda _: tile)])
     planes = graph.stored(graph.expanded(result, out_shape), NCHW)
     graph.nodes.append(helper.make_node("Transpose", [planes], [OUTPUT], OUTPUT, perm=(0, 2, 3, 1)))
-
-    needed, nodes = {OUTPUT}, []
-    for node in reversed(graph.nodes):
-        if node.name in needed:
-            nodes.insert(0, node)
-            needed.update(node.input)
-    body = helper.make_graph(
-        nodes,
-        "defectseg",
-        [helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, shape)],
-        [helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, out_shape)],
-        [constant for constant in graph.constants if constant.name in needed],
-    )
-    return helper.make_model(
-        body,
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        producer_name="fortress-jax",
+    return graph.finished(
+        helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, shape),
+        helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, out_shape),
     )
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 Shape = Order = tuple[int, ...]
 NCHW = (0, 3, 1, 2)
+_OPSET, _IR_VERSION = 20, 9
 
 
 class UnsupportedError(Exception):
@@ -63,23 +64,40 @@ def common_order(values: Sequence[Value]) -> Order:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self._known: dict[str, str] = {}
 
     def constant(self, array: np.ndarray | Sequence[int]) -> str:
         array = array if isinstance(array, np.ndarray) else np.array(array, np.int64)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"{self._prefix}constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
 
     def node(self, kind: str, *inputs: str | np.ndarray | Sequence[int], **attributes: Any) -> str:
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         key = repr((kind, names, attributes))
         if key not in self._known:
-            name = self._known[key] = f"{kind}_{len(self.nodes)}"
+            name = self._known[key] = f"{self._prefix}{kind}_{len(self.nodes)}"
             self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return self._known[key]
+
+    def finished(self, input: ValueInfoProto, output: ValueInfoProto) -> ModelProto:
+        """The model, without the nodes and constants that its output does not need."""
+        needed, nodes = {output.name}, []
+        for node in reversed(self.nodes):
+            if node.name in needed:
+                nodes.append(node)
+                needed.update(node.input)
+        constants = [constant for constant in self.constants if constant.name in needed]
+        return helper.make_model(
+            helper.make_graph(nodes[::-1], "defectseg", [input], [output], constants),
+            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            producer_name="fortress-jax",
+        )
 
     def stored(self, x: Value, order: Order) -> str:
         """The name of `x` with its axes in this order."""

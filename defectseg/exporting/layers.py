@@ -1,4 +1,4 @@
-"""Convolutions, pooling and the project's own layers, each in the form ONNX Runtime is fast at."""
+"""Convolutions, pooling and the project's own layers, as ONNX's ready-made operations."""
 
 from typing import Any
 
@@ -97,20 +97,12 @@ def _per_sample_conv(graph: Graph, eqn: JaxprEqn, x: Value, kernels: Value) -> T
 def _conv_transpose(
     graph: Graph, eqn: JaxprEqn, x: Value, kernel: np.ndarray, bias: np.ndarray | None = None
 ) -> Tensor:
-    """As a Conv and a DepthToSpace. ConvTranspose is slower, and has no int8 form."""
-    size, _, c, d = kernel.shape
-    bias = np.zeros(d, np.float32) if bias is None else bias
-    b, h, w, _ = x.shape
-    taps, start = size // 2, (size // 2 - 1) % 2
-    blocked = kernel.reshape(taps, 2, taps, 2, c, d)[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5)
-    blocked, biases = blocked.reshape(taps, taps, c, 4 * d), np.tile(bias, 4)
-    graph.stored(x, NCHW)
+    bias = np.zeros(kernel.shape[3], np.float32) if bias is None else bias
+    name, pads = graph.stored(x, NCHW), [len(kernel) // 2 - 1] * 4
 
     def write(_: Shape) -> str:
-        shape = (b, h + start, w + start, 4 * d)
-        blocks = _convolution(graph, x, blocked, shape, biases, pads=[taps // 2] * 4)
-        name = graph.node("DepthToSpace", graph.stored(blocks, NCHW), blocksize=2)
-        return graph.node("Slice", name, [1, 1], [-1, -1], [2, 3]) if start else name
+        weights = graph.stored(kernel, (2, 3, 0, 1))
+        return graph.node("ConvTranspose", name, weights, bias, strides=[2, 2], pads=pads)
 
     def affine(scale: np.ndarray, shift: np.ndarray) -> Tensor:
         return _conv_transpose(graph, eqn, x, kernel * scale, bias * scale + shift)

@@ -82,7 +82,7 @@ def export(
         from defectseg.exporting.calibration import RunData
 
         labelled = RunData(run, data)  # First, since missing data should not cost a wait.
-        exact, parity = _as_onnx(saved)
+        exact, parity = _as_onnx(saved, int8=True)
         content, ious = labelled.quantised(exact, max_iou_loss)
     else:
         content, parity = _as_onnx(saved)
@@ -103,9 +103,10 @@ def _check(saved: SavedModel, exported: Forward) -> float:
     return check_parity(predictor.forward, exported, saved.card.image_size)
 
 
-def _as_onnx(saved: SavedModel) -> tuple[bytes, float]:
+def _as_onnx(saved: SavedModel, int8: bool = False) -> tuple[bytes, float]:
     from defectseg.exporting.conversion import to_onnx
     from defectseg.exporting.graph import UnsupportedError
+    from defectseg.exporting.rewriting import Rewriter, for_float32, for_int8
 
     try:
         model = to_onnx(_function(saved), saved.card.image_size)
@@ -114,6 +115,7 @@ def _as_onnx(saved: SavedModel) -> tuple[bytes, float]:
             f"The model {saved.network.config.name!r} uses {error}, which has no ONNX form here. "
             "Write that step another way, or export to NAME.jax."
         ) from None
+    model = Rewriter(model).rewritten(for_int8 if int8 else for_float32)
     model.metadata_props.add(key=METADATA_KEY, value=description_of(saved.card))
     content = model.SerializeToString()
     return content, _check(saved, OnnxPredictor(content, "The export").forward)
