@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from defectseg.adaptive import auto
     from defectseg.config import Config, LossConfig, TrainConfig
     from defectseg.evaluation.comparison import compare
     from defectseg.evaluation.cost import summary
@@ -33,6 +34,7 @@ _HOMES = {
     "ModelConfig": "defectseg.registry",
     "TrainConfig": "defectseg.config",
     "UserError": "input_pipeline.errors",
+    "auto": "defectseg.adaptive",
     "check_data": "defectseg.reporting.data_report",
     "compare": "defectseg.evaluation.comparison",
     "evaluate": "defectseg.evaluation.protocol",
@@ -56,6 +58,7 @@ __all__ = [
     "ModelConfig",
     "TrainConfig",
     "UserError",
+    "auto",
     "check_data",
     "compare",
     "evaluate",

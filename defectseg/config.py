@@ -32,6 +32,9 @@ class LossConfig:
     cldice: Weight = 0.0
     class_weights: Literal["inverse_frequency", "equal"] | tuple[Weight, ...] = "inverse_frequency"
     """FORTRESS Eq. 11 on the training split, no weighting, or one number a class."""
+    rarity: Annotated[float, Ge(0), Le(1)] = 0.0
+    """Above 0, pixel terms also weigh a class by its pixels in the batch to minus this power, and
+    overlap terms leave out the classes that the batch lacks. Otherwise rare classes die out."""
     focal_gamma: Weight = 2.0
     ohem_fraction: Annotated[float, Gt(0), Le(1)] = 0.25
     """The hardest share of each image's labelled pixels, which `ohem` averages over."""
@@ -66,18 +69,28 @@ class TrainConfig:
     max_minutes: Positive | None = None
     """The same in wall-clock time, start-up included. With both, the first one reached ends it."""
     learning_rate: Positive = 1e-4
+    pretrained_rate: Weight = 1.0
+    """A pretrained encoder's learning rate, as a share of the rest's. 0 freezes its parameters."""
     min_learning_rate: Weight = 0.0
     warmup_epochs: Weight = 5.0
     restart_epochs: Positive | None = 25.0
     """The cosine's period, counted from the start of the run. None is one cosine to the end."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """Muon orthogonalises the updates of convolution kernels, and leaves the rest to AdamW."""
     weight_decay: Weight = 1e-4
-    """AdamW's. 0 gives Adam."""
+    """Decoupled, as in AdamW. 0 gives Adam."""
     beta1: Annotated[float, Ge(0), Lt(1)] = 0.9
     beta2: Annotated[float, Ge(0), Lt(1)] = 0.999
     clip_norm: Positive | None = None
     """A limit on the gradient's global norm."""
+    average: Annotated[float, Ge(0), Le(1)] = 0.0
+    """The model is a running average of the weights, over about this share of the steps so far."""
     patience: Count | None = 15
     """Stop after this many epochs without a better validation F1. A budget may stretch them."""
+    select_after: Annotated[float, Ge(0), Le(1)] = 0.0
+    """The share of the run in which the latest model is kept, whatever its validation score."""
+    threshold_reach: Annotated[float, Ge(0), Le(0.45)] = 0.0
+    """How far from 0.5 validation may move the decision threshold."""
     val_megapixels: Positive | None = None
     """A larger validation split is sampled down to this. None is 6 on a CPU and 200 otherwise."""
     precision: Precision = "auto"
@@ -103,6 +116,16 @@ class TrainConfig:
 
 
 @dataclass
+class DistilConfig:
+    teacher: str = ""
+    """A run or model folder, whose predictions are learned beside the labels."""
+    weight: Weight = 1.0
+    """Of the divergence from the teacher, in the loss."""
+    temperature: Positive = 2.0
+    """Both models' logits are divided by this, which brings out the teacher's doubts."""
+
+
+@dataclass
 class Config:
     model: ModelConfig
     data: DataConfig = field(default_factory=DataConfig)
@@ -114,6 +137,7 @@ class Config:
     """A run or model folder to start from. `load_config` then takes `model` from it too."""
     name: str = ""
     """The run folder is `runs/<name>` unless one is given. A recipe is named after its file."""
+    distil: DistilConfig = field(default_factory=DistilConfig)
 
     def __post_init__(self) -> None:
         if self.model is not None and bool(self.loss.cost) != self.model.has_optional_parts():

@@ -38,6 +38,10 @@ class ModelConfig(abc.ABC):
     def load_pretrained(self, model: "nnx.Module") -> None:  # noqa: B027
         """Replaces initial weights in place. Called when a run starts, and at no other time."""
 
+    def pretrained_parts(self) -> tuple[str, ...]:
+        """How the names start of the parameters that `load_pretrained` replaces."""
+        return ()
+
     def min_batch_size(self) -> int:
         """The smallest batch on which the model trains properly."""
         return 1

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from defectseg.adaptive import open_fields
 from defectseg.config import Config
 from defectseg.files import read_json, try_lock, write_json
 from defectseg.serialisation import config_from_plain, flatten, to_plain
@@ -41,10 +42,11 @@ def fixed_fields(config: Config) -> dict[str, Any]:
 
 
 def refuse_changes(old: Config, new: Config, where: str | Path) -> None:
+    """What `new` leaves to `train` is no change."""
     before, after = fixed_fields(old), fixed_fields(new)
     changes = [
         f"  {field}: {before.get(field)!r} -> {after.get(field)!r}"
-        for field in sorted(before.keys() | after.keys())
+        for field in sorted((before.keys() | after.keys()) - set(open_fields(new)))
         if before.get(field) != after.get(field)
     ]
     if changes:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from defectseg.adaptive import auto, get_field, open_fields, set_field, unmarked
 from defectseg.config import Config
 from defectseg.registry import ModelConfig, model_config
 from input_pipeline.errors import UserError
@@ -31,7 +32,7 @@ def to_plain(value: Any) -> Any:
         return name | {key: to_plain(item) for key, item in vars(value).items()}
     if isinstance(value, tuple | list):
         return [to_plain(item) for item in value]
-    return value.__fspath__() if hasattr(value, "__fspath__") else value
+    return value.__fspath__() if hasattr(value, "__fspath__") else unmarked(value)
 
 
 def flatten(plain: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -80,5 +81,8 @@ class _Sections(Config):
 
 
 def validated(config: Config) -> Config:
-    """A checked copy, with each value converted to its field's type."""
-    return config_from_plain(to_plain(config))
+    """A checked copy, with each value converted to its field's type. `auto` stays `auto`."""
+    copy = config_from_plain(to_plain(config))
+    for path in open_fields(config):
+        set_field(copy, path, auto(get_field(copy, path)))
+    return copy

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from annotated_types import Ge, Gt, Lt, MinLen
+from annotated_types import Ge, Gt, Len, Lt, MinLen
 
+from defectseg.baselines.config import ResNetConfig
 from defectseg.registry import ModelConfig, PaperFigure, register_model
 from input_pipeline.errors import UserError
 
@@ -152,3 +153,29 @@ class FortressConfig(ModelConfig):
 
         closed = (*self.tikan.closed, *settle_gates(model))
         return replace(self, tikan=replace(self.tikan, gates=False, closed=closed))
+
+
+@register_model("fortress_resnet")
+@dataclass
+class FortressResNetConfig(FortressConfig):
+    """FORTRESS's attention, TiKAN sites and decoder on a ResNet, which may be pretrained."""
+
+    widths: Annotated[tuple[Positive, ...], Len(3, 6)] = (16, 32, 64, 128, 256)
+    """Channels at each level. Five levels use three of the ResNet's stages, and six use all."""
+    encoder: ResNetConfig = field(default_factory=ResNetConfig)
+
+    paper_figures = ()
+
+    def build(self, *, num_classes: int, image_size: int, rngs: "nnx.Rngs") -> "nnx.Module":
+        from fortress_jax.encoders import ResNetEncoder
+        from fortress_jax.model import Fortress
+
+        return Fortress(
+            self, num_classes=num_classes, image_size=image_size, encoder=ResNetEncoder, rngs=rngs
+        )
+
+    def load_pretrained(self, model: Any) -> None:
+        self.encoder.load_into(model.encoder.resnet)
+
+    def pretrained_parts(self) -> tuple[str, ...]:
+        return ("encoder.resnet.",) if self.encoder.weights else ()

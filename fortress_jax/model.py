@@ -1,7 +1,7 @@
 """The FORTRESS network (Section IV). Level 0 is full size; the paper counts from 1."""
 
-import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -10,13 +10,11 @@ from jaxtyping import Array, Float
 from defectseg.nn.contract import Outputs, at_any_size
 from defectseg.nn.interpolation import bilinear
 from defectseg.nn.layers import ConvTranspose
-from defectseg.nn.pooling import max_pool
 from fortress_jax.attention import skip_attention
 from fortress_jax.blocks import KANDoubleConv, auxiliary_head, final_head
 from fortress_jax.config import FortressConfig
+from fortress_jax.encoders import Encoder, SiteMaker
 from fortress_jax.tikan import TiKAN, expected_cost
-
-SiteMaker = Callable[[str, int], nnx.Module | None]
 
 
 class DecoderLevel(nnx.Module):
@@ -42,7 +40,13 @@ class Fortress(nnx.Module):
     """`image_size` is the training size. It fixes the TiKAN sites; any size can then be run."""
 
     def __init__(
-        self, config: FortressConfig, *, num_classes: int, image_size: int, rngs: nnx.Rngs
+        self,
+        config: FortressConfig,
+        *,
+        num_classes: int,
+        image_size: int,
+        encoder: Callable[..., Any] = Encoder,
+        rngs: nnx.Rngs,
     ) -> None:
         widths, active = config.widths, config.sites(image_size)
 
@@ -55,17 +59,7 @@ class Fortress(nnx.Module):
 
         self.size_multiple = config.size_multiple
         self.head_sum = config.head_sum
-        self.encoder = nnx.List(
-            KANDoubleConv(
-                c_in,
-                c_out,
-                site("encoder", level),
-                separable=config.separable,
-                residual=config.residual,
-                rngs=rngs,
-            )
-            for level, (c_in, c_out) in enumerate(itertools.pairwise((3, *widths)))
-        )
+        self.encoder = encoder(config, site, rngs=rngs)
         self.decoder = nnx.List(
             DecoderLevel(config, level, site, rngs=rngs) for level in range(len(widths) - 1)
         )
@@ -79,10 +73,8 @@ class Fortress(nnx.Module):
         return at_any_size(self._network, images, self.size_multiple)
 
     def _network(self, x: Float[Array, "b h w 3"]) -> Outputs:
-        encoded = []  # E_j of Eq. 14
-        for level, block in enumerate(self.encoder):
-            x = block(max_pool(x) if level else x)
-            encoded.append(x)
+        encoded = self.encoder(x)  # E_j of Eq. 14
+        x = encoded[-1]
 
         decoded: list[Array] = []  # R_d of Eq. 8
         for level in reversed(range(len(self.decoder))):

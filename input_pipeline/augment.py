@@ -1,6 +1,5 @@
 """Random crops and augmentation. All the geometric steps make one `Warp`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,21 +24,25 @@ class Scene:
     mask: Mask
 
     @cached_property
-    def defect_points(self) -> Sequence[Int[np.ndarray, "n 2"]]:
+    def defect_points(self) -> dict[int, Int[np.ndarray, "n 2"]]:
         """For each defect class present, some (x, y) spread over its pixels."""
-        points = []
+        points = {}
         for value in np.flatnonzero(count_values(self.mask)[1:IGNORE]) + 1:
             found = np.flatnonzero(self.mask == np.uint8(value))
             found = found[np.linspace(0, len(found) - 1, _POINTS_PER_CLASS).astype(int)]
-            points.append(np.stack(np.divmod(found, self.mask.shape[1])[::-1], axis=1))
+            points[int(value)] = np.stack(np.divmod(found, self.mask.shape[1])[::-1], axis=1)
         return points
 
 
 def augment(
-    scene: Scene, size: int, config: AugmentConfig, rng: np.random.Generator
+    scene: Scene,
+    size: int,
+    config: AugmentConfig,
+    rng: np.random.Generator,
+    focus: int | None = None,
 ) -> tuple[Image, Mask]:
-    """One training image of side `size`, and its mask."""
-    image, mask = apply_warp(scene.image, scene.mask, _draw_warp(scene, size, config, rng))
+    """One training image of side `size`, and its mask. It shows the class `focus`, if given."""
+    image, mask = apply_warp(scene.image, scene.mask, _draw_warp(scene, size, config, rng, focus))
     if config.enabled and rng.random() < config.equalise:
         image = equalise(image)
     if config.enabled and rng.random() < config.colour:
@@ -61,7 +64,9 @@ def _recolour(image: Image, strength: float, rng: np.random.Generator) -> Image:
     return cv2.LUT(image, np.clip(table + 0.5, 0, 255).astype(np.uint8)[:, None])
 
 
-def _draw_warp(scene: Scene, size: int, config: AugmentConfig, rng: np.random.Generator) -> Warp:
+def _draw_warp(
+    scene: Scene, size: int, config: AugmentConfig, rng: np.random.Generator, focus: int | None
+) -> Warp:
     chances = (
         config.flip,
         config.quarter_turn,
@@ -86,7 +91,8 @@ def _draw_warp(scene: Scene, size: int, config: AugmentConfig, rng: np.random.Ge
         matrix[0] *= -1
     if perspective:
         matrix = _viewpoint(size, config.perspective_shift, rng) @ matrix
-    centre = _draw_centre(scene, size / zoom, on_defect, rng)
+    wanted = [v for v in scene.defect_points if focus in (v, None)] if on_defect or focus else []
+    centre = _draw_centre(scene, size / zoom, wanted, rng)
     # On whole pixels, a crop that is only flipped or turned is a copy, with no blur.
     centre = np.round(centre - middle) + middle
     matrix = shift(*centre) @ turn(degrees, zoom) @ matrix
@@ -103,12 +109,12 @@ def _viewpoint(size: int, limit: float, rng: np.random.Generator) -> Matrix:
 
 
 def _draw_centre(
-    scene: Scene, window: float, on_defect: bool, rng: np.random.Generator
+    scene: Scene, window: float, classes: list[int], rng: np.random.Generator
 ) -> Float[np.ndarray, "2"]:
     extent = np.array(scene.mask.shape[::-1])
     middle, play = (extent - 1) / 2, np.maximum(extent - window, 0) / 2
-    if on_defect and play.any() and (classes := scene.defect_points):
-        points = classes[int(rng.integers(len(classes)))]
+    if classes and play.any():
+        points = scene.defect_points[classes[rng.integers(len(classes))]]
         centre = points[rng.integers(len(points))] + rng.uniform(-0.35, 0.35, 2) * window
     else:
         # Drawn past the limit and pushed back, or the photo's rim would hardly ever be seen.

@@ -11,7 +11,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.examples import Split
 from input_pipeline.injection import Donor, background_crop, cut_donor, inject
 from input_pipeline.order import Order
-from input_pipeline.resize import resize_mask, resize_photo
+from input_pipeline.resize import resize_mask, resize_photo, scaled_size
 from input_pipeline.warp import Image, Mask
 
 Batch = dict[str, UInt8[np.ndarray, "b s s *rgb"]]
@@ -36,16 +36,16 @@ class BatchMaker:
         self._batch_size, self._share = batch_size, share
         self._scene = ByteCache(self._load, _bytes_of, PHOTO_MEMORY)
         self._donor = ByteCache(self._cut, _bytes_of, DONOR_MEMORY)
-        crop_bytes = 4 * config.image_size**2
-        photo_bytes = crop_bytes if config.fit == "resize" else 4 * train.mean_pixels()
+        crop_bytes = 4 * config.training_size**2
+        photo_bytes = crop_bytes
+        if config.fit == "crop":
+            photo_bytes = int(4 * train.mean_pixels() * config.scale**2)
         self._order = Order.fitting(len(train), seed, photo_bytes, crop_bytes, PHOTO_MEMORY)
-        self._donors_of: dict[int, list[int]] = {}
-        if config.injection.enabled:
-            for value in range(1, len(train.encoding.classes)):
-                if photos := [i for i, pixels in train.census.items() if pixels[value]]:
-                    self._donors_of[value] = photos
+        self._photos_of = train.photos_by_class if config.balance else {}
+        self._donors_of = train.photos_by_class if config.injection.enabled else {}
+        if self._donors_of:
             # Few enough to stay in memory, since cutting one again means decoding its photo.
-            fits = DONOR_MEMORY // (crop_bytes * max(1, len(self._donors_of)))
+            fits = DONOR_MEMORY // (crop_bytes * len(self._donors_of))
             self._donors_per_class = int(np.clip(fits, 8, _DONORS_PER_CLASS))
 
     def __call__(self, step: int) -> Batch:
@@ -62,9 +62,13 @@ class BatchMaker:
         return {"image": np.stack(images), "mask": np.stack(masks)}
 
     def _sample(self, step: int, row: int) -> tuple[Image, Mask]:
-        scene = self._scene(self._order[step * self._batch_size + row])
+        config, photo, focus = self._config, self._order[step * self._batch_size + row], None
         rng = np.random.default_rng([self._seed, step, _AUGMENT, row])
-        return augment(scene, self._config.image_size, self._config.augment, rng)
+        if self._photos_of and rng.random() < config.balance:
+            odds = np.sqrt([len(photos) for photos in self._photos_of.values()])
+            focus = int(rng.choice(list(self._photos_of), p=odds / odds.sum()))
+            photo = self._photos_of[focus][rng.integers(len(self._photos_of[focus]))]
+        return augment(self._scene(photo), config.training_size, config.augment, rng, focus)
 
     def _balanced(self, step: int, rows: range) -> list[tuple[Image, Mask]]:
         config = self._config.injection
@@ -80,10 +84,10 @@ class BatchMaker:
         return pairs
 
     def _load(self, index: int) -> Scene:
-        example, size = self._train[index], self._config.image_size
-        if self._config.fit == "resize":
-            return Scene(resize_photo(example.image, size), resize_mask(example.mask, size))
-        return Scene(example.image, example.mask)
+        example, config = self._train[index], self._config
+        cropped = config.fit == "crop"
+        size = scaled_size(example.mask.shape, config.scale) if cropped else config.image_size
+        return Scene(resize_photo(example.image, size), resize_mask(example.mask, size))
 
     def _draw_donor(self, value: int, rng: np.random.Generator) -> Donor | None:
         return self._donor((value, int(rng.integers(self._donors_per_class))))
@@ -92,7 +96,7 @@ class BatchMaker:
         value, number = key
         rng = np.random.default_rng([self._seed, number, _DONOR, value])
         scene = self._scene(int(rng.choice(self._donors_of[value])))
-        return cut_donor(scene, value, self._config.image_size, rng)
+        return cut_donor(scene, value, self._config.training_size, rng)
 
 
 def _bytes_of(pair: Scene | Donor | None) -> int:

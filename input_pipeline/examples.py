@@ -86,6 +86,15 @@ class Split:
     def class_pixels(self) -> Int[np.ndarray, " k"]:
         return sum(self.census.values(), np.zeros(len(self.encoding.classes), np.int64))
 
+    @cached_property
+    def photos_by_class(self) -> dict[int, list[int]]:
+        """For each defect class that occurs, the examples of the census that show it."""
+        found = {
+            value: [i for i, pixels in self.census.items() if pixels[value]]
+            for value in range(1, len(self.encoding.classes))
+        }
+        return {value: photos for value, photos in found.items() if photos}
+
     def mean_pixels(self) -> int:
         """Of a photo, from the headers of a sample."""
         sizes = []

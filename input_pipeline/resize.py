@@ -2,14 +2,18 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Int, UInt8, UInt16
+from jaxtyping import Int, UInt, UInt8, UInt16
 
 from input_pipeline.classes import IGNORE
 
 
+def scaled_size(shape: tuple[int, ...], scale: float) -> tuple[int, int]:
+    return max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
+
+
 def resize_photo(
-    image: UInt8[np.ndarray, "h w 3"], size: int | tuple[int, int]
-) -> UInt8[np.ndarray, "H W 3"]:
+    image: UInt[np.ndarray, "h w *rgb"], size: int | tuple[int, int]
+) -> UInt[np.ndarray, "H W *rgb"]:
     """The whole photo at `size`, a square's side or (height, width). Shrinking averages areas."""
     height, width = (size, size) if isinstance(size, int) else size
     # Two steps, since OpenCV averages areas only when neither side grows.

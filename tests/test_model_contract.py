@@ -49,6 +49,9 @@ CASES = {
         "head_sum": (0.4,),
         "attention": {"mode": "sequential", "kernels": (3,), "reduction": 1},
     },
+    "fortress_resnet": FORTRESS
+    | RESNET
+    | {"name": "fortress_resnet", "widths": (4, 6, 4), "attention": {"mode": "none"}},
     "fortress-spatial": FORTRESS
     | {"separable": False, "attention": {"mode": "spatial", "kernels": (5,)}},
     "fortress-channel": FORTRESS

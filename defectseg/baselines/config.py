@@ -1,7 +1,7 @@
 """The baselines' settings. The defaults are the sizes that the two papers compare, where known."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Lt, MinLen
 
@@ -165,16 +165,22 @@ class ResNetConfig:
                 f"model.encoder.depth is {self.depth}. Choose one of {tuple(RESNET_BLOCKS)}."
             )
 
+    def load_into(self, encoder: Any) -> None:
+        if self.weights:
+            from defectseg.baselines.pretrained import load_resnet
+
+            load_resnet(encoder, self.weights)
+
 
 @dataclass
 class ResNetModelConfig(ModelConfig):
     encoder: ResNetConfig = field(default_factory=ResNetConfig)
 
-    def load_pretrained(self, model: "nnx.Module") -> None:
-        if self.encoder.weights:
-            from defectseg.baselines.pretrained import load_resnet
+    def load_pretrained(self, model: Any) -> None:
+        self.encoder.load_into(model.encoder)
 
-            load_resnet(model.encoder, self.encoder.weights)  # type: ignore[attr-defined]
+    def pretrained_parts(self) -> tuple[str, ...]:
+        return ("encoder.",) if self.encoder.weights else ()
 
 
 @register_model("resnet_unet")

@@ -53,10 +53,11 @@ def load_resnet(encoder: ResNet, source: str) -> None:
             f"model.encoder.weights is {source!r}, which could not be read ({reason}). Give a "
             ".safetensors file, or a Hugging Face name such as timm/resnet18.a1_in1k."
         ) from None
+    unused = ("fc.", *(f"layer{n}." for n in range(len(encoder.stages) + 1, 5)))
     arrays = {
         name: array.transpose(2, 3, 1, 0) if array.ndim == 4 else array
         for name, array in stored.items()
-        if not name.startswith("fc.") and not name.endswith(".num_batches_tracked")
+        if not name.startswith(unused) and not name.endswith(".num_batches_tracked")
     }
     variables = dict(_variables(encoder))
     # Both ways: ResNet-34's weights hold every array of ResNet-18, and are useless to it.

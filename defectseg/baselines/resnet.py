@@ -11,15 +11,17 @@ from defectseg.nn.pooling import overlapping_max_pool
 
 
 class ResNet(nnx.Module):
-    """Gives features at 1/2 to 1/32 size, of `widths` channels. Dilated, it stops at 1/16."""
+    """Gives features from 1/2 size down, of `widths` channels. Dilated, it stops at 1/16."""
 
-    def __init__(self, config: ResNetConfig, *, dilated: bool = False, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: ResNetConfig, *, stages: int = 4, dilated: bool = False, rngs: nnx.Rngs
+    ) -> None:
         bottleneck = config.depth >= 50
         first = config.width * (4 if bottleneck else 1)
-        self.widths = (config.width, *(first << n for n in range(4)))
+        self.widths = (config.width, *(first << n for n in range(stages)))
         self.stem = ConvNorm(3, config.width, 7, stride=2, rngs=rngs)
         self.stages = nnx.List[nnx.Sequential]()
-        for n, count in enumerate(RESNET_BLOCKS[config.depth]):
+        for n, count in enumerate(RESNET_BLOCKS[config.depth][:stages]):
             c_in, width = self.widths[n : n + 2]
             dilation = 2 if dilated and n == 3 else 1
             stride = 1 if n == 0 or dilation == 2 else 2

@@ -41,6 +41,10 @@ class ModelAnswers:
         size = f"{card.image_size}x{card.image_size}"
         seen = f"tiles of {size}" if card.fit == "crop" else f"photos resized to {size}"
         self.origin = f"predicted from {seen}"
+        if card.scale != 1:
+            self.origin += f" of photos shrunk to {card.scale:.0%}"
+        if card.threshold != 0.5:
+            self.origin += f", at the threshold {card.threshold:g} that validation chose"
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Answer]:
         waiting: collections.deque[Example] = collections.deque()

@@ -11,7 +11,7 @@ from PIL import Image
 
 from defectseg.inference.card import ModelCard
 from defectseg.inference.prediction import Prediction
-from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Resized, Tile, Tiled
+from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Tile, layout_for
 from input_pipeline.photos import read_photo_with_alpha, to_photo
 
 Forward = Callable[[UInt8[np.ndarray, "b s s 3"]], Any]
@@ -74,8 +74,7 @@ class Predictor:
         self, images: Iterable[Photo], views: tuple[tuple[int, ...], ...], probabilities: bool
     ) -> Iterator[_Job]:
         for image in images:
-            canvas = Canvas(*_decode(image), self.card, probabilities)
-            layout: Layout = Resized(canvas) if self.card.fit == "resize" else Tiled(canvas)
+            layout = layout_for(Canvas(*_decode(image), self.card, probabilities))
             tiles = layout.tiles()
             following = next(tiles, None)
             while following is not None:

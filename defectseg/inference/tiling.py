@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float32, UInt8
 from defectseg.inference.card import ModelCard
 from defectseg.inference.prediction import Prediction
 from input_pipeline.errors import UserError
-from input_pipeline.resize import resize_photo
+from input_pipeline.resize import resize_photo, scaled_size
 
 Place = tuple[int, int]
 Tile = UInt8[np.ndarray, "s s 3"]
@@ -35,6 +35,7 @@ def tile_starts(length: int, size: int) -> list[int]:
 def count_tiles(height: int, width: int, card: ModelCard) -> int:
     if card.fit == "resize":
         return 1
+    height, width = scaled_size((height, width), card.scale)
     return len(tile_starts(height, card.image_size)) * len(tile_starts(width, card.image_size))
 
 
@@ -88,6 +89,24 @@ class Canvas:
         self.prediction.confidence[rows] = best
         if self.prediction.probabilities is not None:
             self.prediction.probabilities[rows] = strip.transpose(1, 2, 0)
+
+    def paint_resized(self, probabilities: Float32[np.ndarray, "rows columns k"]) -> None:
+        """Paints everything by bilinear interpolation, a strip at a time."""
+        size, (height, width) = len(probabilities), self.prediction.mask.shape
+        source = np.clip((np.arange(height) + 0.5) * size / height - 0.5, 0, size - 1)
+        for top in range(0, height, 64):
+            share, whole = np.modf(source[top : top + 64])
+            first, above = int(whole[0]), (whole - whole[0]).astype(int)
+            rows = probabilities[first : first + above[-1] + 2]
+            planes = np.ascontiguousarray(rows.transpose(2, 0, 1))
+            wide = np.stack([cv2.resize(plane, (width, len(rows))) for plane in planes])
+            strip, below = wide[:, above], wide[:, np.minimum(above + 1, len(rows) - 1)]
+            strip += (below - strip) * share[:, None].astype(np.float32)
+            self.paint(top, strip)
+
+    def filled_image(self) -> UInt8[np.ndarray, "h w 3"]:
+        image = self.prediction.image
+        return image if self.opaque is None else _fill_transparent(image, self.opaque)
 
 
 class Layout(Protocol):
@@ -155,6 +174,28 @@ class Tiled:
             self.strip[:, self.size - done :] = 0
 
 
+class Shrunk:
+    """Overlapping tiles of a smaller copy, for a model that was trained on such copies."""
+
+    def __init__(self, canvas: Canvas) -> None:
+        self.canvas, photo = canvas, canvas.prediction
+        height, width = scaled_size(photo.mask.shape, photo.card.scale)
+        small = resize_photo(canvas.filled_image(), (height, width))
+        self._tiled = Tiled(Canvas(small, None, photo.card, probabilities=True))
+
+    def tiles(self) -> Iterator[tuple[Place, Tile]]:
+        return self._tiled.tiles()
+
+    def add(self, place: Place, probabilities: Float32[np.ndarray, "s s k"]) -> None:
+        self._tiled.add(place, probabilities)
+
+    def finish(self) -> Prediction:
+        small = self._tiled.finish().probabilities
+        assert small is not None
+        self.canvas.paint_resized(small)
+        return self.canvas.prediction
+
+
 class Resized:
     """The whole photo as one tile, for a model that was trained on resized photos."""
 
@@ -163,27 +204,20 @@ class Resized:
         self.size = canvas.prediction.card.image_size
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        image = self.canvas.prediction.image
-        if self.canvas.opaque is not None:
-            image = _fill_transparent(image, self.canvas.opaque)
-        yield (0, 0), resize_photo(image, self.size)
+        yield (0, 0), resize_photo(self.canvas.filled_image(), self.size)
 
     def add(self, place: Place, probabilities: Float32[np.ndarray, "s s k"]) -> None:
-        """Bilinear interpolation: across the whole width at once, then down in strips."""
-        size, (height, width) = self.size, self.canvas.prediction.mask.shape
-        planes = np.ascontiguousarray(probabilities.transpose(2, 0, 1))
-        wide = np.stack([cv2.resize(plane, (width, size)) for plane in planes])
-        source = np.clip((np.arange(height) + 0.5) * size / height - 0.5, 0, size - 1)
-        for top in range(0, height, 64):
-            share, whole = np.modf(source[top : top + 64])
-            above = whole.astype(int)
-            strip = wide[:, above]
-            below = wide[:, np.minimum(above + 1, size - 1)]
-            strip += (below - strip) * share[:, None].astype(np.float32)
-            self.canvas.paint(top, strip)
+        self.canvas.paint_resized(probabilities)
 
     def finish(self) -> Prediction:
         return self.canvas.prediction
+
+
+def layout_for(canvas: Canvas) -> Layout:
+    card = canvas.prediction.card
+    if card.fit == "resize":
+        return Resized(canvas)
+    return Tiled(canvas) if card.scale == 1 else Shrunk(canvas)
 
 
 def _fill_transparent(

@@ -10,6 +10,7 @@ from PIL import Image
 
 from defectseg.reporting.legend import draw_legend
 from defectseg.reporting.overlay import overlay
+from defectseg.training.adaptation import adapted
 from input_pipeline.dataset import open_dataset
 from input_pipeline.errors import UserError
 from input_pipeline.loader import training_batches
@@ -32,6 +33,7 @@ def show_batches(config: "Config", output: str | Path, images: int = 32) -> dict
     if not 1 <= images <= _MOST_IMAGES:
         raise UserError(f"A sheet holds 1 to {_MOST_IMAGES} images, not {images}.")
     dataset = open_dataset(config.data)
+    config = adapted(config, dataset)
     stream = training_batches(
         dataset, config.data, batch_size=config.train.batch_size, seed=config.seed
     )

@@ -17,7 +17,7 @@ Overrides = Mapping[str, Any]
 class Sweep:
     """Every named variant is trained at every point of the grid, with every seed."""
 
-    recipe: str | Path = "fortress_custom"
+    recipe: str | Path = "fortress_fixed"
     """A recipe file, or a bundled recipe's name."""
     overrides: Overrides = field(default_factory=dict)
     """Changes to the recipe that all variants share. The command line's come after them."""

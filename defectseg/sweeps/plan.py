@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from defectseg.adaptive import open_fields
 from defectseg.config import Config
 from defectseg.files import read_json, write_json
 from defectseg.run_folder import RunFolder
@@ -33,8 +34,15 @@ class Trial:
     """The earlier variant that trains the same network in the same way. The run is that one's."""
 
     def record(self) -> dict[str, Any]:
+        """A finished trial whose run is gone waits again, since nothing shows what it trained."""
         path = self.run.with_suffix(".json")
-        return read_json(path) if path.exists() else {"status": "waiting", "attempts": 0}
+        if path.exists() and ((record := read_json(path))["status"] != "done" or self.has_run()):
+            return record
+        return {"status": "waiting", "attempts": 0}
+
+    def has_run(self) -> bool:
+        folder = RunFolder(self.run)
+        return folder.description.exists() and folder.has_progress()
 
     def write_record(self, **record: Any) -> None:
         write_json(self.run.with_suffix(".json"), record)
@@ -69,18 +77,24 @@ def _of_trial(config: Config, seed: int, run: Path) -> Config:
     config.train.test_at_end = False  # The sweep scores the test split itself.
     if shared := config.train.checkpoint_dir:
         config.train.checkpoint_dir = f"{shared.rstrip('/')}/{run.parent.name}/{run.name}"
-    if config.init_from:  # As the run records it.
-        config.init_from = str(Path(config.init_from).expanduser().resolve())
+    config.init_from, config.distil.teacher = (  # As the run records them.
+        path and str(Path(path).expanduser().resolve())
+        for path in (config.init_from, config.distil.teacher)
+    )
     return config
 
 
 def _identity(name: str, config: Config, dataset: Dataset) -> Any:
+    # A setting that is left to `train` equals its stand-in, but need not end up as that.
+    left_open = list(open_fields(config))
+    if any(path.startswith(("model.", "data.image_size")) for path in left_open):
+        return config, left_open
     try:
         network = network_identity(config.model, len(dataset.classes), config.data.image_size)
     except Exception:  # Its trials meet the same fault, and record it.
         logger.debug("The variant %r cannot be built.", name, exc_info=True)
         return name
-    return network, vars(config) | {"model": None}
+    return network, vars(config) | {"model": None}, left_open
 
 
 def _folder_name(variant: str) -> str:
@@ -89,13 +103,18 @@ def _folder_name(variant: str) -> str:
 
 
 def _check(trial: Trial) -> None:
-    folder = RunFolder(trial.run)
-    if not (folder.description.exists() and folder.has_progress()):
-        if trial.record()["status"] == "done":
-            logger.info("The run %s is gone, so it is trained again.", trial.run)
-            trial.write_record(status="waiting", attempts=0)
+    if not trial.has_run():
         return
+    folder = RunFolder(trial.run)
     folder.check_config(trial.config)
+    # One run may resume without its starting model, but a table must not mix two of them.
+    start = folder.config().init_from
+    has_moved = start and trial.config.init_from and not Path(start).exists()
+    if start != trial.config.init_from and not has_moved:
+        raise UserError(
+            f"{trial.run} started from {start or 'random weights'}. For another init_from, give a "
+            "new --workdir."
+        )
     record = folder.data_record()
     if (record["signature"], record["test_signature"]) != trial.dataset.signatures:
         raise UserError(

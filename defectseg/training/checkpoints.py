@@ -31,6 +31,8 @@ class Position:
     val_megapixels: float | None = None
     """Kept when the devices change, since scores on two samples cannot be compared."""
     finished: bool = False
+    threshold: float = 0.5
+    """Of the best model."""
 
 
 class Checkpoints:

@@ -1,5 +1,6 @@
 """Keeps a run's state: its first weights, its checkpoints, and the saved model of the best."""
 
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from defectseg.serialisation import config_from_plain, to_plain
 from defectseg.training.checkpoints import Checkpoints, Position
 from defectseg.training.fine_tuning import fine_tuning_weights
 from defectseg.training.hosts import Hosts
-from defectseg.training.step import State, initial_state
+from defectseg.training.step import State, initial_state, result_of
 from input_pipeline.dataset import Dataset
 from input_pipeline.errors import UserError
 
@@ -31,10 +32,11 @@ class Keeper:
             data.image_size,
             data.fit,
             precision=config.train.precision,
+            scale=data.shrink,
         )
         self.network = Network(config.model, len(dataset.classes), data.image_size)
         self._config, self._folder, self._hosts = config, folder, hosts
-        self._signature = dataset.record()["signature"]
+        self._signature = dataset.signatures[0]
         self._place = epath.Path(config.train.checkpoint_dir or folder.checkpoints).expanduser()
         if hosts.is_writer:
             self._place.mkdir(parents=True, exist_ok=True)
@@ -65,16 +67,16 @@ class Keeper:
         logger.info("%s at step %d.", "Finished" if position.finished else "Resuming", latest)
         if position.best_step is not None:
             # A kill may have come between the best checkpoint and the model made from it.
-            self._save_model(self.weights_at(position.best_step))
+            self._save_model(self.weights_at(position.best_step), position.threshold)
         return state, position
 
     def save(self, state: State, position: Position) -> None:
         self.checkpoints.save(state, position)
         if position.best_step == position.step:
-            self._save_model(jax.device_get(state["weights"]))
+            self._save_model(jax.device_get(result_of(state)), position.threshold)
 
     def weights_at(self, step: int) -> Weights:
-        return jax.device_get(self._restore(step)[0]["weights"])
+        return jax.device_get(result_of(self._restore(step)[0]))
 
     def _first_weights(self) -> Weights:
         config = self._config
@@ -91,7 +93,7 @@ class Keeper:
         return jax.device_get(weights)
 
     def _state(self, weights: Weights) -> State:
-        return initial_state(self._config.train, weights)
+        return initial_state(self._config.train, weights, self._config.model.pretrained_parts())
 
     def _restore(self, step: int) -> tuple[State, Position]:
         sharding = self._hosts.devices.replicated
@@ -101,6 +103,7 @@ class Keeper:
         )
         return self.checkpoints.restore(step, like)
 
-    def _save_model(self, weights: Weights) -> None:
+    def _save_model(self, weights: Weights, threshold: float) -> None:
         if self._hosts.is_writer:
-            save_model(self._folder.model, *self.network.pruned(weights), self.card)
+            card = dataclasses.replace(self.card, threshold=threshold)
+            save_model(self._folder.model, *self.network.pruned(weights), card)

@@ -20,6 +20,8 @@ Scores = Float[Array, "b h w k"]
 PerClass = Float[Array, " k"]
 _PIXELS = (0, 1, 2)
 _SMOOTH = 1.0  # CCSN Eq. 8's epsilon, in pixels.
+_FEW_PIXELS = 64.0  # Keeps a sliver at a crop's edge from outweighing the batch.
+_OVERLAPS = ("dice", "iou", "tversky", "cldice")
 
 
 def _mean(values: Array, weights: Array) -> Scalar:
@@ -147,17 +149,32 @@ def total_loss(
 ) -> Scalar:
     """FORTRESS Eq. 1 and 25, with the configured sum of terms in place of cross-entropy."""
     target = jax.nn.one_hot(mask, len(weights))  # The ignore value gives a row of zeros.
+    by_pixel = by_class = weights
+    if config.rarity:
+        pixels = target.sum(_PIXELS)
+        by_pixel = weights * (pixels + _FEW_PIXELS) ** -config.rarity
+        by_class = weights * (pixels > 0)
 
     def at_head(logits: Scores) -> Scalar:
         shrunk = shrink(target, *logits.shape[1:3])
         used = [name for name in LOSS_TERMS if getattr(config, name)]
-        terms = [getattr(config, n) * _TERMS[n](logits, shrunk, weights, config) for n in used]
+        terms = [
+            getattr(config, name)
+            * _TERMS[name](logits, shrunk, by_class if name in _OVERLAPS else by_pixel, config)
+            for name in used
+        ]
         return jnp.stack(terms).sum()
 
     decay = jnp.exp(-updates / config.auxiliary_decay) if config.auxiliary_decay else 1.0
     heads = zip(config.auxiliary, outputs.auxiliary, strict=False)
     loss = at_head(outputs.logits) + decay * sum(beta * at_head(logits) for beta, logits in heads)
     return loss if outputs.cost is None else loss + config.cost * outputs.cost
+
+
+def divergence(logits: Scores, teacher: Scores, temperature: float) -> Scalar:
+    """The mean KL divergence from a teacher, scaled so that the temperature keeps its gradient."""
+    log_q, log_p = (jax.nn.log_softmax(x / temperature) for x in (logits, teacher))
+    return temperature**2 * (jnp.exp(log_p) * (log_p - log_q)).sum(-1).mean()
 
 
 def class_weights(

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import jax
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from defectseg.config import Config
@@ -16,6 +17,7 @@ from defectseg.registry import ModelConfig
 from defectseg.reporting.training import draw_samples
 from defectseg.run_folder import RunFolder, fixed_fields
 from defectseg.serialisation import validated
+from defectseg.training.adaptation import adapted
 from defectseg.training.hosts import Hosts
 from defectseg.training.trainer import Trainer
 from input_pipeline.dataset import open_dataset
@@ -38,20 +40,22 @@ class TrainResult:
 def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
     """Trains in `workdir` (by default `runs/<config.name>`), or resumes the run that is there."""
     started, config = time.monotonic(), validated(config)
+    config.data.path, config.init_from, config.distil.teacher = (
+        path and str(Path(path).expanduser().resolve())
+        for path in (config.data.path, config.init_from, config.distil.teacher)
+    )
+    folder = RunFolder(workdir or Path("runs") / (config.name or config.model.name))
     if config.train.batch_size < (least := config.model.min_batch_size()):
         raise UserError(
             f"The model {config.model.name} needs a train.batch_size of {least} or more."
         )
-    config.data.path, config.init_from = (
-        path and str(Path(path).expanduser().resolve())
-        for path in (config.data.path, config.init_from)
-    )
-    folder = RunFolder(workdir or Path("runs") / (config.name or config.model.name))
-    hosts = Hosts(Devices.for_batch(config.train.batch_size))
-    with hosts.together():
+    with Hosts(Devices.for_batch(jax.device_count())).together():
         folder.check_config(config)
         dataset = open_dataset(config.data)
-    hosts.require_same(dataset.record(), "data")
+        config = adapted(config, dataset, folder)
+    hosts = Hosts(Devices.for_batch(config.train.batch_size))
+    record = dataset.record()
+    hosts.require_same(record, "data")
     hosts.require_same(fixed_fields(config), "config")
     if config.train.test_at_end and not dataset.splits.get("test"):
         raise UserError("The data has no test split. Set train.test_at_end=False.")
@@ -63,7 +67,7 @@ def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
         with hosts.together():
             if hosts.is_writer:
                 stack.enter_context(folder.locked())
-                folder.describe(config, dataset.record(), hardware)
+                folder.describe(config, record, hardware)
         trainer = stack.enter_context(Trainer(config, dataset, folder, hosts, started))
         stack.enter_context(_log_above_progress_bar())
         trainer.run()
@@ -84,12 +88,14 @@ def _report(trainer: Trainer, folder: RunFolder) -> TrainResult:
     position, scorer = trainer.position, trainer.scorer
     assert position.best_step is not None, "A finished run has been validated."
     best = trainer.keeper.weights_at(position.best_step)
-    evaluation = scorer.test(best) if trainer.config.train.test_at_end else scorer.validate(best)
+    closing = scorer.test if trainer.config.train.test_at_end else scorer.validate
+    evaluation = closing(best, position.threshold)
     minutes = position.seconds / 60
     if trainer.log:
         trainer.log.draw()
         examples = (scorer.validation[i] for i in range(min(len(scorer.validation), 64)))
-        draw_samples(examples, scorer.predictor(best), folder.pictures / "samples.png")
+        predictor = scorer.predictor(best, position.threshold)
+        draw_samples(examples, predictor, folder.pictures / "samples.png")
         budget = {"steps": position.step, "best_step": position.best_step, "minutes": minutes}
         write_json(folder.scores, budget | evaluation.to_plain())
     if trainer.config.loss.cost:

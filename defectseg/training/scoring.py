@@ -1,20 +1,23 @@
 """Scores weights during a run. Each host predicts its share of the photos on its own devices."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 from defectseg.config import Config
-from defectseg.evaluation.metrics import score
+from defectseg.evaluation.metrics import Scores, score
 from defectseg.evaluation.protocol import Evaluation, evaluate_examples
 from defectseg.inference.card import ModelCard
 from defectseg.inference.runtime import predictor_factory
 from defectseg.nn.devices import Devices
 from defectseg.nn.network import Network, Weights
 from defectseg.training.hosts import Hosts
+from defectseg.training.threshold import THRESHOLDS, choose, confusions
 from defectseg.training.validation import ValidationSample
-from input_pipeline.dataset import Dataset, Split
+from input_pipeline.dataset import Dataset, Example, Split
 
 
 class Scorer:
@@ -31,19 +34,38 @@ class Scorer:
         self.predictor = predictor_factory(network, card, Devices(), config.train.precision)
         self.validation = ValidationSample(dataset.splits["val"], config.data, 1e6 * megapixels)
 
-    def validate(self, weights: Weights) -> Evaluation:
+    def tune(self, weights: Weights, reach: float) -> tuple[float, Scores]:
+        """The best threshold within `reach` of one half, and the validation scores there."""
+        if not reach:
+            return 0.5, self.validate(weights, 0.5).scores
+        examples, again = itertools.tee(self._share(self.validation))
+        predictions = self.predictor(jax.device_get(weights), 0.5).predict_many(
+            (example.image for example in again), probabilities=True
+        )
+        classes = self._dataset.classes
+        own = np.zeros((len(THRESHOLDS), len(classes), len(classes)), np.int64)
+        for example, prediction in zip(examples, predictions, strict=True):
+            assert prediction.probabilities is not None
+            own += confusions(example.mask, prediction.probabilities)
+        return choose(self._hosts.sum(own.ravel()).reshape(own.shape), classes, reach)
+
+    def validate(self, weights: Weights, threshold: float) -> Evaluation:
         parts = "tiles" if self._data.fit == "crop" else "photos"
         name = "val" if self.validation.is_whole else f"a defect-rich sample of val {parts}"
-        return self._score(weights, self.validation, name)
+        return self._score(weights, threshold, self.validation, name)
 
-    def test(self, weights: Weights) -> Evaluation:
-        return self._score(weights, self._dataset.splits["test"], "test")
+    def test(self, weights: Weights, threshold: float) -> Evaluation:
+        return self._score(weights, threshold, self._dataset.splits["test"], "test")
 
-    def _score(self, weights: Weights, examples: Split | ValidationSample, name: str) -> Evaluation:
+    def _share(self, examples: Split | ValidationSample) -> Iterator[Example]:
+        return (examples[i] for i in range(self._hosts.index, len(examples), self._hosts.count))
+
+    def _score(
+        self, weights: Weights, threshold: float, examples: Split | ValidationSample, name: str
+    ) -> Evaluation:
         dataset, hosts = self._dataset, self._hosts
-        share = (examples[i] for i in range(hosts.index, len(examples), hosts.count))
-        predictor = self.predictor(jax.device_get(weights))
-        own = evaluate_examples(predictor, share, dataset, self._data, name)
+        predictor = self.predictor(jax.device_get(weights), threshold)
+        own = evaluate_examples(predictor, self._share(examples), dataset, self._data, name)
         confusion = hosts.sum(np.ravel(own.scores.confusion)).reshape(len(dataset.classes), -1)
         scores = score(confusion, dataset.classes, dataset.importance)
         return dataclasses.replace(own, images=len(examples), scores=scores)

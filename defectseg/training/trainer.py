@@ -13,6 +13,7 @@ from jaxtyping import ArrayLike, Float32, Scalar
 from defectseg.config import Config
 from defectseg.run_folder import RunFolder
 from defectseg.runtime import expect_temporaries
+from defectseg.training.distillation import Teacher
 from defectseg.training.feed import device_batches
 from defectseg.training.hosts import Hosts
 from defectseg.training.keeper import Keeper
@@ -21,7 +22,7 @@ from defectseg.training.losses import class_weights
 from defectseg.training.progress import Progress
 from defectseg.training.schedule import Budget, learning_rate
 from defectseg.training.scoring import Scorer
-from defectseg.training.step import train_step
+from defectseg.training.step import result_of, train_step
 from defectseg.training.stopping import StopRequest, stop_exception
 from input_pipeline.dataset import Dataset
 from input_pipeline.errors import UserError
@@ -49,6 +50,10 @@ class Trainer(contextlib.ExitStack):
         super().__init__()
         self.config, self.dataset, self.hosts = config, dataset, hosts
         weighting = class_weights(config.loss, dataset.classes, dataset.class_pixels)
+        with hosts.together():
+            self._teacher = (
+                Teacher(config, dataset, hosts.devices) if config.distil.teacher else None
+            )
         self.keeper = Keeper(config, dataset, folder, hosts)
         self.callback(self.keeper.checkpoints.close)
         self.state, self.position = self.keeper.open()
@@ -110,7 +115,7 @@ class Trainer(contextlib.ExitStack):
         rate = learning_rate(self.config.train, self.budget.progress(number + 0.5))
         arguments = (
             self.state,
-            batch,
+            self._teacher.annotate(batch) if self._teacher else batch,
             np.int32(self.config.seed),
             np.int32(number),
             np.float32(rate),
@@ -147,7 +152,7 @@ class Trainer(contextlib.ExitStack):
 
     def _validate(self, progress: Progress) -> None:
         position, train = self.position, self.config.train
-        scores = self.scorer.validate(self.state["weights"]).scores
+        threshold, scores = self.scorer.tune(result_of(self.state), train.threshold_reach)
         progress.add_validation(position.step, self._seconds, scores)
         if not any(row.pixels for row in list(scores.classes.values())[1:]):
             logger.warning(
@@ -161,11 +166,15 @@ class Trainer(contextlib.ExitStack):
         position.validations_since_best += 1
         # Eq. 1 trades score for cost, so the best F1 would favour gates that have yet to close.
         gained = f1 > position.best_f1 or self.config.loss.cost > 0
+        # On a few photos, an early model often wins by chance.
+        competes = position.progress >= train.select_after
         if gained:
             position.validations_since_best, position.progress_at_gain = 0, position.progress
         if gained or f1 == position.best_f1:
-            position.best_f1, position.best_step = f1, position.step
-        kept = " (kept)" if position.best_step == position.step else ""
+            position.best_f1, position.best_step = f1 if competes else -1.0, position.step
+            position.threshold = threshold
+        kept = f" at threshold {threshold:g}" if train.threshold_reach else ""
+        kept += " (kept)" if position.best_step == position.step else ""
         logger.info("Step %d: validation foreground F1 %.3f%s", position.step, f1, kept)
 
         # A long budget stretches the schedule's epochs, and patience with them.

@@ -32,7 +32,7 @@ class ValidationSample:
     def __init__(self, split: Split, data: DataConfig, pixels: float) -> None:
         self._split = split
         # A resized photo is one tile, however large.
-        self._side = data.image_size if data.fit == "crop" else 2**31
+        self._side = round(data.image_size / data.scale) if data.fit == "crop" else 2**31
         self._photos, self.is_whole = list(range(len(split))), True
         self._kept: list[Example] = []
         limit = max(int(pixels // data.image_size**2), 1)

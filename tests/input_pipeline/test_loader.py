@@ -118,3 +118,27 @@ def test_the_cache_is_bounded_and_computes_once():
     for key in "bacab":
         cache(key)
     assert calls == list("abcb")
+
+
+def one_speck_among_sound_photos(data):
+    for i in range(12):
+        mask = np.zeros((200, 240), np.uint8)
+        mask[150:158, 40:48] = 255 * (i in (0, 11))
+        split = "val" if i == 11 else "train"
+        data.save(f"{split}/images/{i}.png", data.photo(i, mask.shape))
+        data.save(f"{split}/masks/{i}.png", mask)
+
+
+@pytest.mark.parametrize(("balance", "least", "most"), [(0, 0, 0.15), (0.5, 0.4, 0.65), (1, 1, 1)])
+def test_balance_is_the_share_of_images_cut_around_a_defect(data, balance, least, most):
+    one_speck_among_sound_photos(data)
+    masks = take(data.config(image_size=64, crop_size=32, balance=balance), batch_size=64)[..., 3]
+    assert masks.shape[2:] == (32, 32)
+    assert least <= (masks == 1).any((2, 3)).mean() <= most
+
+
+@pytest.mark.parametrize(("scale", "pixels"), [(1, 64), (0.5, 16)])
+def test_photos_are_shrunk_before_they_are_cropped(data, scale, pixels):
+    one_speck_among_sound_photos(data)
+    config = data.config(image_size=64, scale=scale, balance=1, augment=AugmentConfig(scale=0))
+    assert set((take(config)[..., 3] == 1).sum((2, 3)).ravel()) == {pixels}

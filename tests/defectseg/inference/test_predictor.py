@@ -157,3 +157,13 @@ def test_imports_are_light(module, unwanted):
     code = f"import sys, defectseg.inference.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not set(unwanted.split()) & set(loaded)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (400, 270), (131, 517)])
+def test_a_scale_shrinks_the_photo_and_enlarges_the_answer(make_predictor, size):
+    photo, predictor = noise(*size), make_predictor(colour_shares, scale=1 / 3)
+    small = [max(round(side / 3), 1) for side in size[::-1]]
+    answer = colour_shares(cv2.resize(photo, small, interpolation=cv2.INTER_AREA))
+    prediction = predictor.predict(photo, probabilities=True)
+    np.testing.assert_allclose(prediction.probabilities, cv2.resize(answer, size[::-1]), atol=1e-4)
+    assert prediction.mask.shape == size

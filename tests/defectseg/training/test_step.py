@@ -3,12 +3,13 @@ import re
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 import defectseg
 from defectseg.nn.devices import Devices
 from defectseg.nn.network import Network
 from defectseg.training.checkpoints import Checkpoints, Position
-from defectseg.training.step import initial_state, optimiser, train_step
+from defectseg.training.step import initial_state, result_of, train_step
 
 random = np.random.default_rng(0)
 BATCH = {
@@ -68,15 +69,15 @@ def test_bfloat16_keeps_the_state_and_loss_in_float32(prepare):
     assert set(products) == {"bf16"}
 
 
-def test_accumulation_makes_one_update_from_the_mean_gradient():
-    params, first, second = np.float32([[1, 2], [3, -1], [-1, -3]])
-    accumulating, plain = (optimiser(defectseg.TrainConfig(accumulate=n)) for n in (2, 1))
-    waiting, state = accumulating.update(first, accumulating.init(params), params)
-    change, _ = accumulating.update(second, state, params)
-    assert not waiting.any()
-    np.testing.assert_allclose(
-        change, plain.update((first + second) / 2, plain.init(params), params)[0]
-    )
+def test_the_average_weighs_each_step_by_a_power_of_its_number(prepare):
+    step, state = prepare(Devices(jax.devices()[:1]), average=0.5, optimiser="muon")
+    history = []
+    for number in range(4):
+        state, _ = step(state, *arguments(number))
+        history.append(np.array(ravel_pytree(state["weights"])[0]))
+    expected = np.average(history, axis=0, weights=[1, 2, 3, 4])
+    np.testing.assert_allclose(ravel_pytree(result_of(state))[0], expected, atol=1e-6)
+    assert np.abs(expected - history[-1]).max() > 1e-4
 
 
 def test_the_latest_and_the_best_checkpoint_are_kept(tmp_path):
