@@ -18,6 +18,7 @@ from input_pipeline.errors import UserError
 from input_pipeline.examples import RECORD_FORMAT, Dataset, Example, Split
 from input_pipeline.groups import find_links
 from input_pipeline.inspection import Inspection, inspect
+from input_pipeline.layouts.class_folders import refuse_merging
 from input_pipeline.layouts.detect import list_data
 from input_pipeline.settle import BINARY_CLASSES, settle
 from input_pipeline.sources import SPLITS, Listing, Problem
@@ -126,6 +127,8 @@ def choose_encoding(
                 f"Every mask is blank, such as {next(iter(values.values()))}, so there is no "
                 "defect to learn. Check how the masks were exported."
             )
+        if not record:
+            refuse_merging(listing, encoding)
     return earlier_run.in_run_classes(encoding, record) if record else encoding
 
 

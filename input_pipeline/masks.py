@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from input_pipeline.classes import Colour
 from input_pipeline.config import DataConfig, MaskEncoding
 from input_pipeline.encoding import Encoding, Mask
 from input_pipeline.errors import UserError
@@ -25,10 +24,6 @@ class MaskSet:
     def classes(self) -> tuple[str, ...]:
         return self.encoding.classes
 
-    @property
-    def colours(self) -> tuple[Colour, ...]:
-        return self.encoding.colours
-
     def read(self, path: str | Path) -> Mask:
         """Class indices, with IGNORE where the mask has no label."""
         return self.encoding.decode(_read(path), str(path))
@@ -42,18 +37,8 @@ def open_masks(
     mask_values: Sequence[int | str] = (),
     ignore_values: Sequence[int | str] = (),
 ) -> MaskSet:
-    """Settles the encoding of these masks together. The options are `DataConfig`'s.
-
-    A file that cannot be decoded has no say in the encoding, and fails when it is read.
-    """
-    survey, faults = MaskSurvey(), []
-    for path in paths:
-        try:
-            survey.add(str(path), count_mask(_read(path)))
-        except UserError as error:
-            faults.append(error)
-    if len(faults) == len(paths):
-        raise faults[0] if faults else UserError("There are no masks to read.")
+    """Settles the encoding of these masks together. The options are `DataConfig`'s."""
+    survey = survey_files(paths)
     try:
         config = DataConfig(
             classes=tuple(classes),
@@ -67,6 +52,19 @@ def open_masks(
         raise UserError(str(error).replace(" data.", " ").removeprefix("data.")) from None
     _log.info("Masks: %s", encoding.describe())
     return MaskSet(encoding)
+
+
+def survey_files(paths: Sequence[str | Path]) -> MaskSurvey:
+    """A file that cannot be decoded has no say in the encoding, and fails when it is read."""
+    survey, faults = MaskSurvey(), []
+    for path in paths:
+        try:
+            survey.add(str(path), count_mask(_read(path)))
+        except UserError as error:
+            faults.append(error)
+    if len(faults) == len(paths):
+        raise faults[0] if faults else UserError("There are no masks to read.")
+    return survey
 
 
 def _read(path: str | Path) -> RawMask:

@@ -69,6 +69,19 @@ class Drawn:
         yield image
 
 
+@dataclass(frozen=True)
+class Converted(Drawn):
+    """Base of the labels that are computed from one file."""
+
+    file: Item
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    def digest(self) -> str:
+        return self.file.digest()
+
+
 @dataclass(slots=True)
 class Source:
     name: str
@@ -99,6 +112,8 @@ class Listing:
     named: bool = True
     legend: Sequence[LegendEntry] = ()
     dark_defects: bool = False
+    class_folders: tuple[str, ...] = ()
+    """The masks' folders, where each may hold a class of its own."""
     unlabelled: list[Source] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 

@@ -9,6 +9,7 @@ from input_pipeline.download import fetch
 from input_pipeline.errors import UserError
 from input_pipeline.layouts import published
 from input_pipeline.layouts.arrays import list_arrays
+from input_pipeline.layouts.class_folders import read_class_folders
 from input_pipeline.layouts.coco import list_coco
 from input_pipeline.layouts.folders import list_masks
 from input_pipeline.layouts.generated import list_generated
@@ -57,6 +58,7 @@ def list_data(config: DataConfig) -> Listing:
         _drop_outputs(tree)
     listing = _read(tree, config)
     published.adapt(listing, config.name)
+    read_class_folders(tree, listing, config)
     apply_split_lists(tree, listing)
     apply_split_prefixes(listing)
     if config.unlabelled == "background":

@@ -11,7 +11,7 @@ from input_pipeline.config import DataConfig
 from input_pipeline.layouts.folders import list_masks
 from input_pipeline.layouts.tree import PhotoIndex, Tree, attach
 from input_pipeline.settle import LegendEntry
-from input_pipeline.sources import Drawn, File, Item, Listing, Problem
+from input_pipeline.sources import Converted, File, Listing, Problem
 
 ARCHIVES = {
     "crackforest": "https://github.com/cuilimeng/CrackForest-dataset/archive/refs/heads/master.zip",
@@ -39,18 +39,7 @@ TILE_CLASSES = ("background", "blowhole", "break", "crack", "fray", "uneven")
 _TILE_GAP = 400
 
 
-@dataclass(frozen=True)
-class _Converted(Drawn):
-    file: Item
-
-    def __str__(self) -> str:
-        return str(self.file)
-
-    def digest(self) -> str:
-        return self.file.digest()
-
-
-class _MatlabLabel(_Converted):
+class _MatlabLabel(Converted):
     def draw(self) -> Image.Image:
         from scipy.io import loadmat
         from scipy.io.matlab import MatReadError
@@ -64,7 +53,7 @@ class _MatlabLabel(_Converted):
 
 
 @dataclass(frozen=True)
-class _TileLabel(_Converted):
+class _TileLabel(Converted):
     value: int
 
     def draw(self) -> Image.Image:
@@ -72,7 +61,7 @@ class _TileLabel(_Converted):
             return image.convert("L").point([0] * 128 + [self.value] * 128)
 
 
-class _S2dsLabel(_Converted):
+class _S2dsLabel(Converted):
     def draw(self) -> Image.Image:
         # As in the authors' reader, a channel under 200 is off.
         with self.file.open() as image:
