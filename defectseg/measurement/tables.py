@@ -1,15 +1,12 @@
 """Measurements as CSV, with the unit in every column's name."""
 
-import csv
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from defectseg.measurement.defects import Defect, Measured
+from defectseg.spreadsheet import Cell, open_table
 from input_pipeline.errors import UserError
-
-Cell = str | int | float | None
 
 _LENGTHS = ("length", "width_mean", "width_p95", "width_max")
 
@@ -17,28 +14,6 @@ _LENGTHS = ("length", "width_mean", "width_p95", "width_max")
 def check_scale(mm_per_pixel: float | None) -> None:
     if mm_per_pixel is not None and not 0 < mm_per_pixel < math.inf:
         raise UserError(f"mm_per_pixel is {mm_per_pixel}: give a size above 0, such as 0.25.")
-
-
-@contextmanager
-def open_table(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Iterable[Cell]], None]]:
-    """Gives a function that writes one row."""
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-
-        def write(row: Iterable[Cell]) -> None:
-            writer.writerow(map(_cell, row))
-
-        write(columns)
-        yield write
-
-
-def _cell(value: Cell) -> Cell:
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    # A spreadsheet would run a file or class name that starts like a formula.
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
 
 
 def write_defects(

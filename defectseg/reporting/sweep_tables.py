@@ -7,6 +7,7 @@ from typing import Any
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
+from defectseg.run_folder import RunFolder
 from defectseg.sweeps.config import Sweep
 from defectseg.sweeps.plan import Trial
 from defectseg.sweeps.results import RANKED_BY, Row, front, outcomes_of, ranked, seed_noise_p
@@ -126,7 +127,9 @@ def _notes(trials: Sequence[Trial], rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _method(trials: Sequence[Trial], done: Sequence[Row]) -> str:
-    data = [trial.config.data for trial in trials]
+    # As they ran, since a recipe may leave settings to `train`.
+    configs = [RunFolder(trial.run).config() for trial in trials if trial.has_run()]
+    data = [config.data for config in configs]
     names = _each(
         "generated images"
         if d.name == "synthetic"
@@ -140,13 +143,13 @@ def _method(trials: Sequence[Trial], done: Sequence[Row]) -> str:
         for split in ("train", "val", "test")
     )
     seen = _each(
-        f"{d.image_size}x{d.image_size} {'crops' if d.fit == 'crop' else 'resized photos'}"
+        f"{d.training_size}x{d.training_size} {'crops' if d.fit == 'crop' else 'resized photos'}"
         for d in data
     )
     seeds = dict.fromkeys(str(trial.config.seed) for trial in trials)
     return (
         f"Data: {names} ({photos} photos). Budget: {_span(row['steps'] for row in done)} steps of "
-        f"{_span(trial.config.train.batch_size for trial in trials)} {seen}. "
+        f"{_span(config.train.batch_size for config in configs)} {seen}. "
         f"Mean ± standard deviation over seeds ({', '.join(seeds)}). Checkpoints and ranks are "
         "chosen on validation F1 without background (w/o); test scores choose nothing. Pixels are "
         "pooled at the labels' own resolution. Latency is for an image in a batch of "

@@ -54,7 +54,7 @@ def _scores(split: str, record: dict[str, Any]) -> Row:
     for name, of_class in scores.get("classes", {}).items():
         row[f"iou/{name}"] = of_class["iou"]
     for name, of_class in scores.get("cracks", {}).items():
-        row |= {f"{key}/{name}": of_class[key] for key in _OF_CRACKS}
+        row |= {f"{key}/{name}": of_class.get(key) for key in _OF_CRACKS}
     return {f"{split}_{key}": value for key, value in row.items()}
 
 
