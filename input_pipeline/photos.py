@@ -61,15 +61,6 @@ def to_photo(image: np.ndarray | Image.Image) -> tuple[Photo, Opaque | None]:
     return np.ascontiguousarray(rgb), opaque
 
 
-def find_photos(folder: str | Path) -> list[Path]:
-    """Every photo under a folder, sorted."""
-    return [
-        Path(folder, name)
-        for name in find_files(folder)
-        if name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
-    ]
-
-
 def find_files(folder: str | Path) -> list[str]:
     """Sorted relative POSIX names of the files under a folder, without hidden and system files."""
     names: list[str] = []

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from input_pipeline import photos
 from input_pipeline.errors import UserError
-from input_pipeline.photos import find_photos, read_photo, read_photo_with_alpha, to_photo
+from input_pipeline.photos import find_files, read_photo, read_photo_with_alpha, to_photo
 
 
 def exif(orientation):
@@ -110,7 +110,7 @@ def test_a_giant_photo_is_refused_from_its_header(data):
         read_photo(path)
 
 
-def test_find_photos_skips_strays_and_survives_a_link_loop(data):
+def test_find_files_skips_strays_and_survives_a_link_loop(data):
     for name in (
         "b.JPG",
         "sub/a.png",
@@ -122,7 +122,7 @@ def test_find_photos_skips_strays_and_survives_a_link_loop(data):
     ):
         data.save(name, "")
     (data.root / "sub/loop").symlink_to(data.root)
-    assert find_photos(data.root) == [data.root / "b.JPG", data.root / "sub/a.png"]
+    assert sorted(find_files(data.root)) == ["Thumbs.db", "b.JPG", "png", "sub/a.png"]
 
 
 def test_reading_photos_and_masks_imports_nothing_heavy():
