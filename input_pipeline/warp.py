@@ -13,6 +13,7 @@ from input_pipeline.resize import resize_mask, resize_photo, ridge, thin_parts
 
 Image = UInt8[np.ndarray, "h w 3"]
 Mask = UInt8[np.ndarray, "h w"]
+Warped = UInt8[np.ndarray, "s s"]
 Matrix = Float[np.ndarray, "3 3"]
 
 # Below this zoom, bilinear sampling would step over a one-pixel crack.
@@ -101,7 +102,7 @@ def _pixel_grid(size: int) -> Float[np.ndarray, "s s 2"]:
 
 
 def _mend_thin_lines(
-    mask: Mask, warped: Mask, sample: Callable[..., np.ndarray], zoom: float
+    mask: Mask, warped: Warped, sample: Callable[..., np.ndarray], zoom: float
 ) -> None:
     """Closes the gaps that nearest-neighbour sampling leaves in one-pixel defects.
 

@@ -6,7 +6,7 @@ The unit of evidence is a photo, or a group of related photos, and never a pixel
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int64
+from jaxtyping import Float, Int64, Real
 
 Counts = Int64[np.ndarray, "units 3 k"]
 """Right, true and predicted pixels of each class."""
@@ -33,7 +33,7 @@ class Difference:
     """The interval leaves out zero, and the p-value is at most `ALPHA`."""
 
 
-def _scores(counts: Float[np.ndarray, "n 3 k"]) -> dict[str, Float[np.ndarray, " n"]]:
+def _scores(counts: Real[np.ndarray, "n 3 k"]) -> dict[str, Float[np.ndarray, " n"]]:
     """Those of `metrics.score` under the same names, for thousands of resamples at once."""
     hit, true, predicted = counts.swapaxes(0, 1)
 

@@ -107,7 +107,7 @@ def _fill_pinholes(shape: UInt8[np.ndarray, "h w"]) -> tuple[Int[np.ndarray, " n
     return y.astype(np.int64) * shape.shape[1] + x, lengths[~pinhole].sum() + 4
 
 
-def _edge_points(shape: UInt8[np.ndarray, "h w"], outline: Int[np.ndarray, " n"]) -> Points:
+def _edge_points(shape: UInt8[np.ndarray, "h w"], outline: Int[np.ndarray, " m"]) -> Points:
     """The middle of every pixel side between the shape and its background."""
     sides = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
     pixel, side = np.nonzero(shape.reshape(-1)[outline[:, None] + sides @ (shape.shape[1], 1)] == 0)
