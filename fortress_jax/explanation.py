@@ -43,9 +43,12 @@ def _view(photo: UInt8[np.ndarray, "h w 3"], card: ModelCard) -> UInt8[np.ndarra
 
 
 def _observe(model: Any, view: UInt8[Array, "s s 3"]) -> dict[str, dict[str, Any]]:
-    capture = nnx.capture(model, nnx.Intermediate, method_outputs=nnx.Intermediate)
-    outputs = dict(nnx.to_flat_state(capture(normalised(view[None]))[1]))
-    paths = {id(module): path for path, module in nnx.iter_modules(model)}
+    # The encoder's parts stand in for it: Flax cannot capture the output of a callable list.
+    children = (child for m in (model, model.encoder) for _, child in nnx.iter_children(m))
+    parts = nnx.List(child for child in children if child is not model.encoder)
+    capture = nnx.capture(lambda _, x: model(x), nnx.Intermediate, method_outputs=nnx.Intermediate)
+    outputs = dict(nnx.to_flat_state(capture(parts, normalised(view[None]))[1]))
+    paths = {id(module): path for path, module in nnx.iter_modules(parts)}
 
     def output(module: nnx.Module, method: str) -> Array:
         return outputs[*paths[id(module)], method].get_value()[0][0]
