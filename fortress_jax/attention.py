@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from defectseg.nn.layers import Conv, SeparableConv
+from defectseg.nn.layers import Conv, SeparableConv, side_by_side
 from defectseg.nn.pooling import maximum
 from fortress_jax.config import FortressConfig
 
@@ -50,7 +50,7 @@ class AttentionFusion(nnx.Module):
         self.fuse = Conv(len(branches) * channels, channels, rngs=rngs)
 
     def __call__(self, x: Map) -> Map:
-        return self.fuse(jnp.concatenate([branch(x) for branch in self.branches], axis=-1))
+        return self.fuse(side_by_side(*(branch(x) for branch in self.branches)))
 
 
 def skip_attention(

@@ -4,7 +4,7 @@ Inputs are clamped to the grid, so a spline keeps its end value outside it.
 """
 
 import functools
-import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -13,40 +13,34 @@ from jaxtyping import Array, Float
 from defectseg.nn.normalisation import channel_sums
 
 
-def _local_basis(
+def _basis(
     x: Float[Array, "*shape"], grid: int, order: int, limit: float
-) -> tuple[Float[Array, "*shape"], list[Float[Array, "*shape"]]]:
-    """The interval that holds each x, and the `order + 1` basis functions not zero there.
+) -> list[Float[Array, "*shape"]]:
+    """The `grid + order` basis functions at x.
 
-    This is the Cox-de Boor recursion, with knots one unit apart.
+    On a uniform grid they are shifts of one bump, a sum of truncated powers of the distance from
+    its nearer end. That takes no look-up by interval, whose gradient would be a slow scatter.
     """
     position = (jnp.clip(x, -limit, limit) + limit) * (grid / (2 * limit))
-    interval = jnp.minimum(jnp.floor(position), grid - 1)
-    t = position - interval
-    values = [jnp.ones_like(t)]
-    for degree in range(1, order + 1):
-        zero = jnp.zeros_like(t)
-        values = [
-            ((t + degree - j) * left + (j + 1 - t) * right) * (1 / degree)
-            for j, (left, right) in enumerate(itertools.pairwise([zero, *values, zero]))
+    if order == 0:
+        interval = jnp.minimum(jnp.floor(position), grid - 1)
+        return [(interval == i).astype(x.dtype) for i in range(grid)]
+
+    def bump(centre: float) -> Array:
+        inside = (order + 1) / 2 - jnp.abs(position - centre)
+        terms = [
+            jnp.where(inside < j, 0, inside - j) ** order
+            * ((-1) ** j * math.comb(order + 1, j) / math.factorial(order))
+            for j in range(order // 2 + 1)
         ]
-    return interval, values
+        return sum(terms[1:], terms[0])
 
-
-def _pick(interval: Array, first: int, options: list[Array], otherwise: Array | float) -> Array:
-    """`options[interval - first]`, as selects: a gather's gradient is a slow scatter."""
-    for offset, option in enumerate(options):
-        otherwise = jnp.where(interval == first + offset, option, otherwise)
-    return jnp.asarray(otherwise)
+    return [bump(i - (order - 1) / 2) for i in range(grid + order)]
 
 
 def _evaluate(x: Array, coefficients: Array, order: int, limit: float) -> Array:
-    grid = len(coefficients) - order
-    interval, values = _local_basis(x, grid, order, limit)
-    terms = [
-        value * _pick(interval, 1, list(coefficients[j + 1 : j + grid]), coefficients[j])
-        for j, value in enumerate(values)
-    ]
+    basis = _basis(x, len(coefficients) - order, order, limit)
+    terms = [value * c for value, c in zip(basis, coefficients, strict=True)]
     return sum(terms[1:], terms[0])
 
 
@@ -67,15 +61,14 @@ def _forward(x: Array, coefficients: Array, order: int, limit: float) -> tuple[A
 
 def _backward(order: int, limit: float, saved: tuple, g: Array) -> tuple[Array, Array]:
     x, coefficients = saved
+    # Without the barriers, XLA would keep the forward pass's basis, or repeat it for each use.
+    x, g = jax.lax.optimization_barrier((x, g))
     grid = len(coefficients) - order
     # A spline's slope is a spline of one degree less, on the differences of its coefficients.
     slope = _evaluate(x, jnp.diff(coefficients, axis=0) * (grid / (2 * limit)), order - 1, limit)
-    interval, values = _local_basis(x, grid, order, limit)
-    # Without the barriers, XLA recomputes these polynomials in every one of their consumers.
-    interval, values = jax.lax.optimization_barrier((interval, [g * value for value in values]))
-    sums = channel_sums(
-        *(_pick(interval, i - order, values[::-1], 0.0) for i in range(grid + order))
-    )
+    terms = [g * value for value in _basis(x, grid, order, limit)]
+    # More terms or rows at a time would make a loop too long for a CPU's compiler to vectorise.
+    sums = [s for i in range(0, len(terms), 2) for s in channel_sums(*terms[i : i + 2], rows=4)]
     g_x = jnp.where(jnp.abs(x) <= limit, g * slope, 0)
     return jax.lax.optimization_barrier(g_x), jnp.stack(sums)
 

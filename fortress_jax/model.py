@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.contract import Outputs, at_any_size
 from defectseg.nn.interpolation import bilinear
-from defectseg.nn.layers import ConvTranspose
+from defectseg.nn.layers import ConvTranspose, side_by_side
 from fortress_jax.attention import skip_attention
 from fortress_jax.blocks import KANDoubleConv, auxiliary_head, final_head
 from fortress_jax.config import FortressConfig
@@ -33,7 +32,7 @@ class DecoderLevel(nnx.Module):
     def __call__(
         self, skip: Float[Array, "b h w c"], below: Float[Array, "b h//2 w//2 c_below"]
     ) -> Float[Array, "b h w c"]:
-        return self.block(jnp.concatenate([self.attention(skip), self.up(below)], axis=-1))
+        return self.block(side_by_side(self.attention(skip), self.up(below)))
 
 
 class Fortress(nnx.Module):

@@ -7,6 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Scalar
 
 from defectseg.nn.convolutions import depthwise
+from defectseg.nn.dropout import Dropout
 from defectseg.nn.layers import Conv, uniform
 from fortress_jax.bspline import spline
 from fortress_jax.config import Site, TiKANConfig
@@ -76,7 +77,7 @@ class TiKAN(nnx.Module):
         self.tau = nnx.Sequential(
             Conv(channels, channels, rngs=rngs),  # Patch embedding, one pixel to a patch.
             *(layer(channels, config, rngs=rngs) for _ in range(config.layers)),
-            nnx.Dropout(config.dropout, rngs=rngs),
+            Dropout(config.dropout, rngs=rngs),
         )
         self.gate = Gate(rngs=rngs) if config.gates else None
 

@@ -4,28 +4,28 @@ XLA's grouped convolution is a scalar loop there, 50 times slower than the same 
 shifted products. These functions are reached through `defectseg.nn.lowering` only.
 """
 
-import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-# More rows than this are no longer unrolled, and take five times as long.
-_ROWS_PER_PARTIAL_SUM = 8
-
 # JAX 0.10 drops optimisation barriers before it fuses, unless this pass is off.
 COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
+_NOT_WORTH_TRANSPOSING = range(5, 128)  # Channels.
+_TRANSPOSED_PIXELS = 1024  # A block that stays in cache.
 
-def channel_sums(*terms: Float[Array, "b h w c"]) -> list[Float[Array, " c"]]:
+
+def channel_sums(*terms: Float[Array, "b h w c"], rows: int = 8) -> list[Float[Array, " c"]]:
     """Sums each term over batch and space, in one pass over whatever the terms are made from.
 
     Summed one by one, each term is first written out in full. A joint reduction over a few rows
-    is instead fused with the arithmetic before it, and vectorised along the row.
+    is instead fused with the arithmetic before it, and vectorised along the row. That holds
+    only while the rows are unrolled, so long terms need fewer `rows`.
     """
     b, h, w, c = terms[0].shape
-    rows = max(n for n in range(1, _ROWS_PER_PARTIAL_SUM + 1) if h % n == 0)
+    rows = max(n for n in range(1, rows + 1) if h % n == 0)
     partial = jax.lax.reduce(
         [term.astype(jnp.float32).reshape(b, h // rows, rows, w, c) for term in terms],
         [jnp.float32(0)] * len(terms),
@@ -39,7 +39,8 @@ def _shifts(x: Float[Array, "b h w c"], size: int) -> Sequence[Float[Array, "b h
     """The input as each tap of a kernel sees it, in row-major order."""
     _, h, w, _ = x.shape
     margin = (size // 2, size // 2)
-    padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
+    # Without the barrier, the central tap reads an unpadded copy, which is then written out too.
+    padded = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), margin, margin, (0, 0))))
     return [padded[:, i : i + h, j : j + w] for i in range(size) for j in range(size)]
 
 
@@ -53,22 +54,36 @@ def depthwise(x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"]) -> Floa
 def depthwise_gradients(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"], g: Float[Array, "b h w c"]
 ) -> tuple[Float[Array, "b h w c"], Float[Array, "k k c"]]:
-    sums = channel_sums(*(shift * g for shift in _shifts(x, len(kernel))))
+    # Both gradients shift g, so no padded x is kept, and an activation is recomputed as it is read.
+    sums = channel_sums(*(x * shift for shift in reversed(_shifts(g, len(kernel)))))
     return depthwise(g, kernel[::-1, ::-1]), jnp.stack(sums).reshape(kernel.shape).astype(x.dtype)
 
 
 def pointwise(x: Float[Array, "b h w c"], kernel: Float[Array, "c d"]) -> Float[Array, "b h w d"]:
-    return x @ kernel
+    return jax.lax.optimization_barrier(x) @ kernel
+
+
+def summed_products(x: Float[Array, "*b n c"], g: Float[Array, "*b n d"]) -> Float[Array, "*b c d"]:
+    """`x.mT @ g`. XLA's faster matrix product needs a transposed copy of its left operand."""
+    *batch, n, c = x.shape
+    if c > g.shape[-1]:
+        return summed_products(g, x).mT
+    # The barriers stop XLA from moving the transposes back, or a later sum into the product.
+    if c in _NOT_WORTH_TRANSPOSING:
+        return jax.lax.optimization_barrier(jnp.einsum("...nc,...nd->...cd", x, g))
+    pixels = max(size for size in range(1, _TRANSPOSED_PIXELS + 1) if n % size == 0)
+    if pixels < c:  # The blocks' results would be larger than the blocks.
+        pixels = n
+    x, g = (a.reshape(*batch, n // pixels, pixels, -1) for a in (x, g))
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(x.mT) @ g).sum(-3)
 
 
 def pointwise_gradients(
     x: Float[Array, "b h w c"], kernel: Float[Array, "c d"], g: Float[Array, "b h w d"]
 ) -> tuple[Float[Array, "b h w c"], Float[Array, "c d"]]:
-    pixels = math.prod(x.shape[1:3])
-    if pixels < 8 * max(kernel.shape):
-        return g @ kernel.T, jnp.einsum("bhwc,bhwd->cd", x, g)
+    # Without the barriers, XLA computes each map again for every shape that it is used in.
+    x, g = jax.lax.optimization_barrier(x), jax.lax.optimization_barrier(g)
     # One product with a small result runs on one core; one product an image uses them all.
-    per_image = jnp.einsum(
-        "bnc,bnd->bcd", x.reshape(len(x), pixels, -1), g.reshape(len(g), pixels, -1)
-    )
-    return g @ kernel.T, per_image.sum(0)
+    parts = len(x) if x.shape[1] * x.shape[2] >= 8 * max(kernel.shape) else 1
+    flat = [a.reshape(parts, -1, a.shape[-1]) for a in (x, g)]
+    return g @ kernel.T, summed_products(*flat).sum(0)

@@ -9,6 +9,24 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.convolutions import conv, conv_transpose, depthwise
+from defectseg.nn.lowering import is_stock, stored
+
+Map = Float[Array, "b h w c"]
+Maps = Map | tuple[Float[Array, "b h w _"], ...]
+"""A map, or the parts of one that `side_by_side` returns."""
+
+
+def side_by_side(*parts: Float[Array, "b h w _"]) -> Maps:
+    """Maps joined along the channels, for a convolution to read. The join is never written out."""
+    return jnp.concatenate(parts, axis=-1) if is_stock() else parts
+
+
+def _with_kernels(x: Maps, kernel: Array) -> list[tuple[Array, Array]]:
+    """Each part of a map, with the part of the kernel that reads its channels."""
+    if not isinstance(x, tuple):
+        return [(x, kernel)]
+    ends = np.cumsum([part.shape[-1] for part in x[:-1]], dtype=int)
+    return list(zip(x, jnp.split(kernel, ends, axis=2), strict=True))
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
@@ -42,8 +60,11 @@ class Conv(nnx.Module):
         self.stride = stride
         self.dilation = dilation
 
-    def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h_out w_out c_out"]:
-        return _biased(conv(x, self.kernel[...], self.stride, self.dilation), self.bias)
+    def __call__(self, x: Maps) -> Float[Array, "b h_out w_out c_out"]:
+        pairs = _with_kernels(x, self.kernel[...])
+        terms = [conv(*pair, self.stride, self.dilation) for pair in pairs]
+        y = _biased(sum(terms[1:], terms[0]), self.bias)
+        return y if len(terms) == 1 else stored(y)[0]  # Or each term would be kept.
 
 
 class DepthwiseConv(nnx.Module):
@@ -63,8 +84,9 @@ class SeparableConv(nnx.Module):
         self.depthwise = DepthwiseConv(c_in, size, rngs=rngs)
         self.pointwise = Conv(c_in, c_out, bias=bias, rngs=rngs)
 
-    def __call__(self, x: Float[Array, "b h w c_in"]) -> Float[Array, "b h w c_out"]:
-        return self.pointwise(self.depthwise(x))
+    def __call__(self, x: Maps) -> Float[Array, "b h w c_out"]:
+        pairs = _with_kernels(x, self.depthwise.kernel[...])
+        return self.pointwise(tuple(depthwise(*pair) for pair in pairs))
 
 
 class ConvTranspose(nnx.Module):

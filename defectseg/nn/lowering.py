@@ -24,6 +24,10 @@ def stock_lowering() -> Iterator[None]:
         yield
 
 
+def is_stock() -> bool:
+    return _stock_only.value
+
+
 def named(function: Callable[P, T]) -> Callable[P, T]:
     """Under `stock_lowering`, the call stays whole in the jaxpr, as `defectseg_<name>`.
 
@@ -50,6 +54,11 @@ def by_platform(*args: Array, stock: Callable[..., T], cpu: Callable[..., T]) ->
     if _stock_only.value:
         return stock(*args)
     return jax.lax.platform_dependent(*args, cpu=cpu, default=stock)
+
+
+def stored(*arrays: Array) -> tuple[Array, ...]:
+    """The same arrays. On a CPU, what is made from them shares no work with what came before."""
+    return by_platform(*arrays, stock=lambda *a: a, cpu=lambda *a: jax.lax.optimization_barrier(a))
 
 
 def convolve(

@@ -9,19 +9,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn import cpu
-from defectseg.nn.lowering import by_platform
+from defectseg.nn.lowering import by_platform, stored
 
 Map = Float[Array, "b h w c"]
 Vector = Float[Array, " c"]
 EPSILON = 1e-5
 
 
-def channel_sums(*terms: Map) -> list[Vector]:
-    """Each term summed over batch and space, in float32."""
+def channel_sums(*terms: Map, rows: int = 8) -> list[Vector]:
+    """Each term summed over batch and space, in float32. See `cpu.channel_sums` for `rows`."""
     return by_platform(
         *terms,
         stock=lambda *terms: [term.sum((0, 1, 2), dtype=jnp.float32) for term in terms],
-        cpu=cpu.channel_sums,
+        cpu=functools.partial(cpu.channel_sums, rows=rows),
     )
 
 
@@ -33,9 +33,11 @@ def normalise(x: Map, mean: Vector, var: Vector, scale: Vector, bias: Vector, re
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def batch_norm(x: Map, scale: Vector, bias: Vector, relu: bool) -> tuple[Map, Vector, Vector]:
     """Normalises by the batch's own mean and variance, and returns those too, as constants."""
-    wide = x.astype(jnp.float32)
-    mean = wide.mean((0, 1, 2))
-    var = jnp.square(wide - mean).mean((0, 1, 2))
+    count = math.prod(x.shape[:3])
+    # One pass. Taken about one row's mean, the two moments are too small to cancel each other.
+    guess = x[:, x.shape[1] // 2].mean((0, 1), dtype=jnp.float32)
+    first, second = (total / count for total in channel_sums(x - guess, jnp.square(x - guess)))
+    mean, var = guess + first, jnp.maximum(second - jnp.square(first), 0)
     return normalise(x, mean, var, scale, bias, relu), mean, var
 
 
@@ -48,10 +50,16 @@ def _backward(relu: bool, saved: tuple, cotangents: tuple) -> tuple[Map, Vector,
     x, mean, var, scale, bias = saved
     count = math.prod(x.shape[:3])
     inverse_std = jax.lax.rsqrt(var + EPSILON)
-    g = cotangents[0].astype(jnp.float32)
-    if relu:
-        g = jnp.where((x - mean) * (scale * inverse_std) + bias > 0, g, 0)
+
+    def before_relu(x: Map, g: Map) -> Map:
+        g = g.astype(jnp.float32)
+        return jnp.where((x - mean) * (scale * inverse_std) + bias > 0, g, 0) if relu else g
+
+    g = before_relu(x, cotangents[0])
     g_bias, g_centred = channel_sums(g, g * (x - mean))
+    # Masking a second time costs less than writing the masked gradient out.
+    x, g, g_bias = stored(x, cotangents[0], g_bias)
+    g = before_relu(x, g)
     g_x = g - g_bias / count - (x - mean) * (g_centred * inverse_std**2 / count)
     return (g_x * (scale * inverse_std)).astype(x.dtype), g_centred * inverse_std, g_bias
 

@@ -33,7 +33,9 @@ def _maximum_jvp(axes: tuple[int, ...], primals: tuple, tangents: tuple) -> tupl
     result = x.max(axes, keepdims=True)
     winners = x == result
     count = jnp.maximum(winners.sum(axes, dtype=jnp.float32), 1).astype(x.dtype)
-    return result.squeeze(axes), jnp.where(winners, tangents[0], 0).sum(axes) / count
+    # This one keeps the gradient's share from being written out for every element.
+    total = jax.lax.optimization_barrier(jnp.where(winners, tangents[0], 0).sum(axes))
+    return result.squeeze(axes), total / count
 
 
 def _even_and_odd(x: Array, axis: int) -> tuple[Array, ...]:
@@ -52,10 +54,32 @@ def max_pool_with_indices(x: Map) -> tuple[Halved, Indices]:
     return x, (right, lower)
 
 
+def _windows(x: Map) -> Float[Array, "b h//2 2 w//2 2 c"]:
+    b, h, w, c = x.shape
+    return x.reshape(b, h // 2, 2, w // 2, 2, c)
+
+
+@jax.custom_jvp
+def _max_pool(x: Map) -> Halved:
+    return _windows(x).max((2, 4))
+
+
+@_max_pool.defjvp
+def _max_pool_jvp(primals: tuple[Map], tangents: tuple[Map]) -> tuple[Halved, Halved]:
+    windows = _windows(jax.lax.optimization_barrier(primals[0]))
+    result, winner = windows[:, :, 0, :, 0], jnp.int32(0)
+    for n in (1, 2, 3):
+        result, wins = _larger(result, windows[:, :, n // 2, :, n % 2])
+        winner = jnp.where(wins, n, winner)
+    winner = jax.lax.optimization_barrier(winner)[:, :, None, :, None]
+    chosen = winner == jnp.arange(4).reshape(2, 1, 2, 1)
+    return _max_pool(primals[0]), jnp.where(chosen, _windows(tangents[0]), 0).sum((2, 4))
+
+
 @named
 def max_pool(x: Map) -> Halved:
-    b, h, w, c = x.shape
-    return maximum(x.reshape(b, h // 2, 2, w // 2, 2, c), (2, 4))
+    """2x2 pooling of a map of even size. The first of equal winners gets the gradient."""
+    return _max_pool(x)
 
 
 def max_unpool(x: Halved, indices: Indices) -> Map:

@@ -7,7 +7,8 @@ import pytest
 from flax import nnx
 
 from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise
-from defectseg.nn.normalisation import BatchNorm
+from defectseg.nn.layers import Conv, SeparableConv, side_by_side
+from defectseg.nn.normalisation import BatchNorm, batch_norm
 from defectseg.nn.pooling import max_pool
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -44,12 +45,27 @@ def test_depthwise_in_bfloat16():
     assert_same_with_gradients(depthwise, stock_depthwise, x, draw(3, 3, 3), tolerance=2e-2)
 
 
-@pytest.mark.parametrize("side", [2, 17])
-def test_pointwise(side):
+@pytest.mark.parametrize(
+    ("side", "c", "d"), [(2, 5, 4), (17, 5, 4), (9, 7, 6), (48, 2, 9), (24, 130, 128)]
+)
+def test_pointwise(side, c, d):
     def stock(x, kernel):
         return jax.lax.conv_general_dilated(x, kernel[None, None], (1, 1), "SAME", None, None, NHWC)
 
-    assert_same_with_gradients(pointwise, stock, draw(3, side, side, 5), draw(5, 4))
+    assert_same_with_gradients(pointwise, stock, draw(3, side, side, c), draw(c, d))
+
+
+@pytest.mark.parametrize("kind", [Conv, SeparableConv])
+def test_parts_side_by_side_are_their_concatenation(kind):
+    graph, state = nnx.split(kind(5, 4, 3, rngs=nnx.Rngs(0)))
+    leaves, tree = jax.tree.flatten(state)
+
+    def through(join):
+        return lambda a, b, *leaves: nnx.merge(graph, tree.unflatten(leaves))(join(a, b))
+
+    joined = through(lambda a, b: jnp.concatenate([a, b], axis=-1))
+    parts = draw(2, 4, 6, 2), draw(2, 4, 6, 3)
+    assert_same_with_gradients(through(side_by_side), joined, *parts, *leaves)
 
 
 def test_two_by_two_transposed():
@@ -77,6 +93,13 @@ def test_batch_norm_against_flax(relu):
 
     args = 2 + 3 * draw(2, 8, 5, 3), draw(3), draw(1, 3)[0]
     assert_same_with_gradients(lambda *args: run(BatchNorm(3, relu=relu), *args), flax, *args)
+
+
+def test_the_variance_survives_a_large_mean():
+    x = 1e4 + draw(2, 16, 16, 3)
+    _, mean, var = jax.jit(batch_norm, static_argnums=3)(x, np.ones(3), np.zeros(3), False)
+    np.testing.assert_allclose(mean, x.mean((0, 1, 2), dtype=float), rtol=1e-6)
+    np.testing.assert_allclose(var, x.var((0, 1, 2), dtype=float), rtol=1e-5)
 
 
 def test_running_statistics_follow_pytorch():
