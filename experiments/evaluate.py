@@ -26,6 +26,9 @@ def add_scoring_flags(parser: argparse.ArgumentParser) -> None:
 def main(argv: list[str]) -> None:
     parser = new_parser("evaluate", __doc__)
     parser.add_argument("--run", type=Path, help="a run folder, or its model folder")
+    parser.add_argument(
+        "--onnx", type=Path, metavar="FILE", help="score this export of --run in its place"
+    )
     add_scoring_flags(parser)
     parser.add_argument(
         "--tolerance", type=int, default=2, metavar="PX", help="of the tolerant F1 (default: 2)"

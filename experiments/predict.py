@@ -1,5 +1,6 @@
 """Find and measure the defects in photos or video, and write an inspection report."""
 
+import gc
 from pathlib import Path
 
 from experiments.command import add_run_flags, new_parser, run
@@ -9,6 +10,7 @@ from experiments.measure import add_output_flags, conclude
 def main(argv: list[str]) -> int:
     parser = new_parser("predict", __doc__)
     add_run_flags(parser)
+    parser.epilog = "--run also takes an ONNX file that `export` wrote."
     parser.add_argument(
         "--input", type=Path, required=True, help="a photo, a video, or a folder of them"
     )
@@ -24,12 +26,21 @@ def main(argv: list[str]) -> int:
     )
     flags = parser.parse_args(argv)
 
-    import defectseg
     from defectseg.runtime import tune_process
 
     tune_process()
-    summary = defectseg.predict(
-        defectseg.load(flags.run, models=flags.models),
+    # Importing makes no garbage, and searching its objects, now and at exit, is slow.
+    gc.disable()
+    try:
+        from defectseg.inference.inspection import predict
+        from defectseg.inference.loading import load_in_new_process
+
+        model = load_in_new_process(flags.run, flags.models)
+    finally:
+        gc.freeze()
+        gc.enable()
+    summary = predict(
+        model,
         flags.input,
         flags.output,
         mm_per_pixel=flags.mm_per_pixel,

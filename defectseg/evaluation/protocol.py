@@ -20,8 +20,10 @@ from defectseg.evaluation.cracks import (
 from defectseg.evaluation.metrics import Scores, confusion_matrix, score
 from defectseg.evaluation.photos import FalseAlarms, PhotoCounts, false_alarms
 from defectseg.evaluation.selection import data_of_run, name_of, open_without_run, split_of
+from defectseg.inference.loading import is_onnx, load
+from defectseg.inference.model_folder import read_folder
+from defectseg.inference.onnx_model import load_onnx
 from defectseg.inference.predictor import Predictor
-from defectseg.inference.runtime import load
 from defectseg.reporting.evaluation import write_report
 from defectseg.run_folder import RunFolder
 from input_pipeline.config import DataConfig
@@ -115,11 +117,22 @@ def evaluate_split(
     return score_answers(ModelAnswers(predictor), examples, dataset, data, split, TOLERANCE_PX)
 
 
+def _exported_answers(path: Path, folder: RunFolder) -> ModelAnswers:
+    predictor = load_onnx(path)
+    # Another run's model may have trained on this run's test photos.
+    if predictor.source != read_folder(folder.path).card.fingerprint:
+        raise UserError(f"{path} was not exported from the model now in {folder.path}.")
+    answers = ModelAnswers(predictor)
+    answers.origin += f", by {path.name} in ONNX Runtime"
+    return answers
+
+
 def evaluate(
     run: str | Path | None = None,
     data: str | Path | None = None,
     split: str = "test",
     *,
+    onnx: str | Path | None = None,
     masks: str | Path | None = None,
     mask_values: Sequence[int | str] = (),
     tolerance: int = TOLERANCE_PX,
@@ -133,6 +146,7 @@ def evaluate(
         run: A run folder. With `masks`, it only supplies the data, the classes and the splits.
         data: A labelled folder, in place of the run's own. Its classes are matched by name.
         split: "train", "val" or "test". Data without splits is all "test".
+        onnx: A file exported from `run`, to score in place of its saved model.
         masks: A folder with a mask for each photo, to score in place of a model.
         mask_values: The value of each class in `masks`, where those files do not tell.
         tolerance: In pixels, of the tolerant precision, recall and F1.
@@ -143,11 +157,20 @@ def evaluate(
     if not 0 <= tolerance <= _MAX_TOLERANCE_PX:
         raise UserError(f"The tolerance is {tolerance}. Give 0 to {_MAX_TOLERANCE_PX} pixels.")
     check_mask_values(masks, mask_values)
+    if (run is not None and is_onnx(Path(run))) or (onnx is not None and run is None):
+        raise UserError(
+            "An exported file does not say which photos it learned from. Give its run too: "
+            f"--run=RUN --onnx={onnx or run}"
+        )
+    if onnx is not None and masks is not None:
+        raise UserError("Give --onnx or --masks, not both.")
     answers: Answers
     if run is not None:
         folder = RunFolder.existing(run)
         # Loaded for masks too: it registers the model that the run's config names.
         answers = ModelAnswers(load(folder.path, models=models, precision=precision))
+        if onnx is not None:
+            answers = _exported_answers(Path(onnx).expanduser(), folder)
         config = data_of_run(folder, data)
         dataset = open_dataset(config, folder.data_record())
     elif masks is not None and data is not None:

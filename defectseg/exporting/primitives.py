@@ -205,10 +205,15 @@ def _reduce(graph: Graph, eqn: JaxprEqn, x: Tensor) -> Tensor:
 def _dot(graph: Graph, eqn: JaxprEqn, a: Value, b: Value) -> Tensor:
     (summed_a, summed_b), (batch_a, batch_b) = eqn.params["dimension_numbers"]
     plain = [tuple(range(len(x.shape))) for x in (a, b)]
+    if (summed_a, summed_b, batch_a) == ((len(a.shape) - 1,), (0,), ()):
+        flat = (b.shape[0], math.prod(b.shape[1:]))
+        matrix = graph.stored(
+            b.reshape(flat) if isinstance(b, np.ndarray) else graph.reshaped(b, flat), (0, 1)
+        )
+        product = graph.apply("MatMul", a, (*a.shape[:-1], flat[1]), plain[0], matrix)
+        return graph.reshaped(product, shape_of(eqn))
     names = [graph.stored(x, order) for x, order in zip((a, b), plain, strict=True)]
     order = tuple(range(len(shape_of(eqn))))
-    if (summed_a, summed_b, batch_a, len(b.shape)) == ((len(a.shape) - 1,), (0,), (), 2):
-        return Tensor(shape_of(eqn), order, lambda _: graph.node("MatMul", *names))
     left = string.ascii_lowercase[: len(a.shape)]
     paired = dict(zip((*summed_b, *batch_b), (*summed_a, *batch_a), strict=True))
     right = "".join(

@@ -16,7 +16,7 @@ from defectseg.inference.onnx_model import INPUT, OnnxForward
 
 # Without VNNI, an x86 adds two products of uint8 and int8 in 16 bits: 2 * 255 * 64 just fits.
 _LARGEST_WEIGHT = 64
-_MOVING = {"Concat", "GlobalMaxPool", "MaxPool", "ReduceMax", "Reshape", "Slice", "Transpose"}
+_MOVING = {"Concat", "MaxPool", "ReduceMax", "Reshape", "Slice", "Transpose"}
 _FEW_PIXELS, _FEW_CHANNELS = 16, 8
 # GELU has no int8 kernel. x * sigmoid(1.702 x) has, and is within 0.021 of it (Hendrycks and
 # Gimpel 2016), which is under the usual step of a map. Below the floor both are next to zero.
@@ -99,7 +99,7 @@ def _ranges(
 
 def quantise(model: ModelProto, tiles: UInt8[np.ndarray, "n s s 3"]) -> ModelProto:
     """Maps become uint8 over the range they take on `tiles`, and kernels int8 by channel."""
-    graph = Rewriter(model)
+    graph = Rewriter(model, "int8_")
     plan = _Plan(graph)
     convs = [n for n in model.graph.node if n.op_type == "Conv" and n.name in plan.inputs]
     computed = [node.input[1] for node in convs if node.input[1] not in graph.arrays]

@@ -14,8 +14,8 @@ _SMALL_MAP = 16 * 16
 class Rewriter(Graph):
     """Builds a new model from an old one, node by node."""
 
-    def __init__(self, model: ModelProto) -> None:
-        super().__init__(prefix=f"after_{len(model.graph.node)}_")
+    def __init__(self, model: ModelProto, prefix: str = "new_") -> None:
+        super().__init__(prefix)
         self.model = model
         self.arrays = {c.name: numpy_helper.to_array(c) for c in model.graph.initializer}
         self.maker = {node.output[0]: node for node in model.graph.node}
@@ -72,7 +72,7 @@ def for_float32(graph: Rewriter, node: NodeProto) -> str | None:
 
 
 def for_int8(graph: Rewriter, node: NodeProto) -> str | None:
-    """Turns what has no int8 kernel into convolutions, which have."""
+    """Turns what has no int8 kernel into operations that have."""
     x = node.input[0]
     if node.op_type in ("Sub", "Div") and node.input[1] in graph.arrays:
         by = graph.arrays[node.input[1]]
@@ -85,6 +85,8 @@ def for_int8(graph: Rewriter, node: NodeProto) -> str | None:
         c = graph.shapes[x][1]
         weights = np.full((1, c, 1, 1), 1 / c, np.float32)
         return graph.node("Conv", x, weights, np.zeros(1, np.float32))
+    if node.op_type == "GlobalMaxPool":
+        return graph.node("MaxPool", x, kernel_shape=graph.shapes[x][2:])
     if node.op_type == "ConvTranspose" and len(node.input) == 3:
         return _sub_pixel(graph, x, *(graph.arrays[name] for name in node.input[1:]))
     return None

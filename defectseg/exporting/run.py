@@ -1,7 +1,6 @@
 """Exports a run's model: converts it, checks it, and only then writes it."""
 
 import functools
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +16,6 @@ from defectseg.inference.saved_model import SavedModel, read_model
 from defectseg.nn.devices import Devices
 from defectseg.registry import import_models
 from input_pipeline.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
@@ -70,7 +67,8 @@ def export(
         if path.exists() and not overwrite:
             raise UserError(f"{path} exists. Give another --output, or --overwrite.")
     if kind == ".onnx":
-        import_extra("onnx"), import_extra("onnxruntime")
+        import_extra("onnx")
+        import_extra("onnxruntime")
 
     import_models(models)
     saved = read_model(Path(run))
@@ -91,7 +89,7 @@ def export(
 
 
 def _function(saved: SavedModel) -> Forward:
-    return functools.partial(probabilities, saved.network, saved.weights, saved.card.threshold)  # type: ignore[return-value]
+    return functools.partial(probabilities, saved.network, saved.weights, saved.card.offsets())  # type: ignore[return-value]
 
 
 def _check(saved: SavedModel, exported: Forward) -> float:
@@ -104,6 +102,7 @@ def _check(saved: SavedModel, exported: Forward) -> float:
 
 
 def _as_onnx(saved: SavedModel, int8: bool = False) -> tuple[bytes, float]:
+    """In float32. With `int8`, in the form that is then quantised."""
     from defectseg.exporting.conversion import to_onnx
     from defectseg.exporting.graph import UnsupportedError
     from defectseg.exporting.rewriting import Rewriter, for_float32, for_int8
@@ -116,7 +115,8 @@ def _as_onnx(saved: SavedModel, int8: bool = False) -> tuple[bytes, float]:
             "Write that step another way, or export to NAME.jax."
         ) from None
     model = Rewriter(model).rewritten(for_int8 if int8 else for_float32)
-    model.metadata_props.add(key=METADATA_KEY, value=description_of(saved.card))
+    description = description_of(saved.card, "int8" if int8 else "float32")
+    model.metadata_props.add(key=METADATA_KEY, value=description)
     content = model.SerializeToString()
     return content, _check(saved, OnnxPredictor(content, "The export").forward)
 

@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+from jaxtyping import Float32
+
 
 @dataclass(frozen=True)
 class ModelCard:
@@ -20,8 +23,14 @@ class ModelCard:
     """What the run asked for, which prediction then keeps to."""
     scale: float = 1.0
     """The factor by which photos were shrunk before they were cropped."""
-    threshold: float = 0.5
-    """The share of (defect + background) that a defect's raw probability must pass to win."""
+    thresholds: tuple[float, ...] = ()
+    """For each defect class, the share of itself plus the background that its raw probability
+    must pass. Empty is one half for all."""
+
+    def offsets(self) -> Float32[np.ndarray, " classes"]:
+        """Added to the logits, they make the most probable class the one that is predicted."""
+        shares = np.array([0.5, *(self.thresholds or [0.5] * (len(self.classes) - 1))])
+        return np.log((1 - shares) / shares).astype(np.float32)
 
 
 def card_to_plain(card: ModelCard) -> dict[str, Any]:
@@ -38,5 +47,5 @@ def card_from_plain(plain: dict[str, Any], fingerprint: str) -> ModelCard:
         fingerprint=fingerprint,
         precision=plain["precision"],
         scale=plain.get("scale", 1.0),
-        threshold=plain.get("threshold", 0.5),
+        thresholds=tuple(plain.get("thresholds", ())),
     )

@@ -30,6 +30,11 @@ class ModelFolder:
 def read_folder(path: Path) -> ModelFolder:
     """Reads a model folder, or the model of a run folder."""
     path = path.expanduser()
+    if path.suffix.lower() in (".onnx", ".jax") and path.is_file():
+        raise UserError(
+            f"{path} is an exported file. Give its run folder: fortress-jax only reads an ONNX "
+            "file, and only to predict or evaluate."
+        )
     folder = path if (path / DESCRIPTION).is_file() else path / "model"
     if not (folder / DESCRIPTION).is_file():
         raise UserError(

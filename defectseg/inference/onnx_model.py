@@ -24,7 +24,7 @@ METADATA_KEY = "defectseg"
 
 
 def import_extra(name: str) -> ModuleType:
-    """`onnx`, `onnxruntime` or a part of them."""
+    """`onnx` or `onnxruntime`."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read on import.
     try:
         return importlib.import_module(name)
@@ -34,10 +34,10 @@ def import_extra(name: str) -> ModuleType:
         ) from None
 
 
-def description_of(card: ModelCard, **more: object) -> str:
+def description_of(card: ModelCard, precision: str = "float32") -> str:
     """The JSON that goes with an exported model. `source` identifies the saved model."""
-    plain = card_to_plain(card) | {"precision": "float32", "source": card.fingerprint}
-    return json.dumps({"format_version": FORMAT_VERSION, **plain, **more})
+    plain = card_to_plain(card) | {"precision": precision, "source": card.fingerprint}
+    return json.dumps({"format_version": FORMAT_VERSION, **plain})
 
 
 class OnnxForward:
@@ -60,7 +60,7 @@ class OnnxForward:
 
 class OnnxPredictor(Predictor):
     def __init__(self, content: bytes, name: str | Path) -> None:
-        errors = import_extra("onnxruntime.capi.onnxruntime_pybind11_state")
+        errors = import_extra("onnxruntime").capi.onnxruntime_pybind11_state
         try:
             forward = OnnxForward(content)
         except (
@@ -74,7 +74,8 @@ class OnnxPredictor(Predictor):
             plain = json.loads(forward.session.get_modelmeta().custom_metadata_map[METADATA_KEY])
             if plain["format_version"] > FORMAT_VERSION:
                 raise UserError(f"{name} was exported by a newer release. Upgrade fortress-jax.")
-            card = card_from_plain(plain, hashlib.sha256(content).hexdigest()[:16])
+            fingerprint = hashlib.sha256(content).hexdigest()[:16]
+            card = card_from_plain(plain | {"precision": "float32"}, fingerprint)
             self.source: str = plain["source"]
             """The fingerprint of the saved model that it was exported from."""
         except (KeyError, TypeError, ValueError):

@@ -1,0 +1,35 @@
+"""Compiles a function of weights and tiles for the devices, and puts it behind a `Predictor`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from defectseg.config import Precision
+from defectseg.inference.card import ModelCard
+from defectseg.inference.predictor import Predictor
+from defectseg.nn.devices import Devices
+
+# Pixels in one device's share of a batch. A CPU is fastest while the maps stay in its cache.
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 256**2, 16 * 256**2
+
+
+def batch_size_on(devices: Devices, card: ModelCard) -> int:
+    pixels = _CPU_PIXELS if devices.is_cpu else _ACCELERATOR_PIXELS
+    return len(devices.all) * min(max(pixels // card.image_size**2, 1), 64)
+
+
+def predictors_of(
+    function: Callable[..., jax.Array], card: ModelCard, devices: Devices, precision: Precision
+) -> Callable[..., Predictor]:
+    """`function` takes weights, offsets and tiles."""
+    whole = devices.replicated
+    forward = devices.jit(function, precision, in_shardings=(whole, whole, devices.by_batch))
+
+    def with_weights(weights: Any, thresholds: tuple[float, ...] = card.thresholds) -> Predictor:
+        own = dataclasses.replace(card, thresholds=thresholds)
+        placed = jax.device_put((weights, own.offsets()), whole)
+        return Predictor(lambda tiles: forward(*placed, tiles), own, batch_size_on(devices, card))
+
+    return with_weights

@@ -1,0 +1,171 @@
+"""The converter against JAX itself, for every model and for layers that only users' models have."""
+
+import collections
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import pytest
+from flax import nnx
+
+from defectseg.exporting.conversion import to_onnx
+from defectseg.exporting.graph import UnsupportedError
+from defectseg.exporting.parity import trial_tiles
+from defectseg.exporting.quantisation import quantise
+from defectseg.exporting.rewriting import Rewriter, for_float32, for_int8
+from defectseg.inference.onnx_model import OnnxForward
+from defectseg.inference.runtime import probabilities
+from defectseg.nn.lowering import stock_lowering
+from defectseg.nn.network import Network, all_arrays
+from defectseg.registry import _BUILT_IN, model_config, model_names
+from defectseg.serialisation import model_from_plain
+from fortress_jax.bspline import spline
+
+FIVE, RESNET = (4,) * 5, {"encoder": {"depth": 10, "width": 4}}
+MODELS = {
+    "fortress": {
+        "widths": (8, 12),
+        "head_sum": (),
+        "tikan": {"min_channels": 12, "layers": 1, "gates": True},
+        "attention": {"reduction": 2},
+    },
+    "fortress_resnet": {"widths": (4, 6, 4), "tikan": {"max_pixels": 0}} | RESNET,
+    "ccsn": {"encoder_widths": (8,), "decoder_widths": (9,), "odconv": {"kernels": 2}},
+    "unet": {"widths": (8, 4)},
+    "attention_unet": {"widths": (8, 4), "upsampling": "bilinear"},
+    "sa_unet": {"widths": (4, 5)},
+    "unetpp": {"widths": (4, 4, 4)},
+    "ukan": {"widths": FIVE, "kan_layers": 1},
+    "segnet": {"widths": FIVE, "depths": (1,) * 5},
+    "fcn": {"widths": FIVE, "depths": (1,) * 5, "head_width": 4},
+    "resnet_unet": {"decoder_widths": FIVE} | RESNET,
+    "fpn": {"pyramid_width": 4, "head_width": 4} | RESNET,
+    "deeplabv3plus": {"width": 4, "skip_width": 4, "rates": (2,)} | RESNET,
+}
+SIZE = 31  # Odd, so that every model pads and crops.
+TILES = trial_tiles(SIZE)
+
+
+def run(model):
+    onnx.checker.check_model(model, full_check=True)
+    return OnnxForward(model.SerializeToString())(TILES)
+
+
+def kinds(model):
+    return collections.Counter(node.op_type for node in model.graph.node)
+
+
+@functools.cache
+def converted(name):
+    """With every weight random: new BatchNorms and zero biases would hide faults in folding."""
+    network = Network(model_from_plain({"name": name} | MODELS[name]), 3, SIZE)
+    gain = 1 if "encoder" in MODELS[name] else 2  # Residual sums grow by themselves.
+    random, arrays = np.random.default_rng(0), {}
+    for path, array in all_arrays(network.shapes).items():
+        spread = (gain / np.prod(array.shape[:-1])) ** 0.5 if array.ndim > 1 else 0.2
+        mean = path.endswith(("var", "scale", "alpha", "s_spline"))
+        arrays[path] = np.asarray(random.normal(mean, spread, array.shape), np.float32)
+    offsets = np.float32([0, 0.5, -0.2])
+    function = functools.partial(probabilities, network, network.select(arrays), offsets)
+    with stock_lowering():
+        expected = np.asarray(jax.jit(function)(TILES))
+    return to_onnx(function, SIZE), expected
+
+
+def test_every_built_in_model_is_listed():
+    assert set(MODELS) == {n for n in model_names() if model_config(n).__module__ in _BUILT_IN}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_keeps_its_function(name):
+    model, expected = converted(name)
+    assert np.log(expected).std((0, 1, 2)).min() > 0.01, "The case does not depend on its input."
+    for rule in (for_float32, for_int8):
+        found = run(Rewriter(model).rewritten(rule))
+        np.testing.assert_allclose(np.log(found), np.log(expected), atol=1e-4)
+
+
+def test_batch_norm_is_folded_and_nothing_is_transposed_between_the_ends():
+    counts = kinds(converted("unet")[0])
+    assert (counts["Conv"], counts["ConvTranspose"], counts["MaxPool"]) == (7, 1, 1)
+    assert counts["Relu"] == 6
+    assert counts["Transpose"] == 2
+    assert (counts["Mul"], counts["Add"]) == (0, 1)  # The offsets are added after the crop.
+
+
+def test_the_papers_own_layers_take_their_cheap_forms():
+    fortress, ccsn = (kinds(converted(name)[0]) for name in ("fortress", "ccsn"))
+    assert fortress["GatherElements"] == 4
+    assert not fortress["Where"]
+    assert (ccsn["Conv"], ccsn["Gelu"], ccsn["Einsum"]) == (6, 6, 0)
+
+
+@pytest.mark.parametrize("name", ["fortress", "ccsn", "segnet", "fpn", "ukan"])
+def test_int8_is_close_and_its_weights_cannot_saturate(name):
+    model, expected = converted(name)
+    quantised = quantise(Rewriter(model).rewritten(for_int8), TILES)
+    error = np.abs(run(quantised) - expected).mean()
+    assert 0 < error < 0.2 * np.abs(expected - expected.mean((0, 1, 2))).mean()
+    arrays = map(onnx.numpy_helper.to_array, quantised.graph.initializer)
+    assert max(np.abs(a).max() for a in arrays if a.dtype == np.int8) == 64
+
+
+def agrees(function, atol=1e-4):
+    def whole(tile):
+        return function(tile / np.float32(64) - 2)
+
+    expected = np.concatenate([jax.jit(whole)(tile[None]) for tile in TILES])
+    model = to_onnx(whole, SIZE)
+    np.testing.assert_allclose(run(model), expected, atol=atol)
+    return kinds(model)
+
+
+@pytest.mark.parametrize(("grid", "order", "limit"), [(1, 1, 0.3), (12, 5, 1.7), (4, 2, 40.0)])
+def test_a_spline_of_any_grid(grid, order, limit):
+    coefficients = np.random.default_rng(0).normal(size=(grid + order, 3)).astype(np.float32)
+    counts = agrees(lambda x: spline(x * limit, coefficients, order, limit))
+    assert counts["GatherElements"] == order + 1
+
+
+def test_flax_layers():
+    def build():
+        rngs = nnx.Rngs(0)
+        return nnx.Sequential(
+            nnx.Conv(3, 4, (4, 2), strides=2, rngs=rngs),
+            nnx.BatchNorm(4, use_running_average=True, rngs=rngs),
+            lambda x: nnx.gelu(x) + nnx.gelu(x, approximate=False) + nnx.elu(x) + nnx.softplus(x),
+            lambda x: (
+                nnx.max_pool(x, (3, 3), padding="SAME") + nnx.avg_pool(x, (2, 2), padding="SAME")
+            ),
+            nnx.GroupNorm(4, num_groups=2, rngs=rngs),
+            nnx.ConvTranspose(4, 4, (3, 3), strides=2, rngs=rngs),
+            nnx.Linear(4, 4, rngs=rngs),
+            nnx.MultiHeadAttention(2, 4, decode=False, rngs=rngs),
+            lambda x: nnx.leaky_relu(x) + nnx.hard_swish(x[:, ::-1]),
+            lambda x: jax.image.resize(x, (1, 40, 50, 4), "nearest"),
+            lambda x: jax.image.resize(x, (1, SIZE, SIZE, 4), "bilinear"),
+        )
+
+    random = np.random.default_rng(0)
+    layers, shapes = nnx.split(nnx.eval_shape(build))
+    state = jax.tree.map(lambda a: random.uniform(0.1, 0.6, a.shape).astype(a.dtype), shapes)
+    agrees(nnx.merge(layers, state), atol=1e-3)
+
+
+def test_a_result_with_two_users_is_not_folded_into():
+    kernel = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)
+
+    def function(x):
+        y = x @ kernel
+        return jnp.concatenate(
+            [2 * y + 1, y, 1 - x @ kernel, 3 / (5 + x.sum(3, keepdims=True) ** 2)], 3
+        )
+
+    assert agrees(function)["Conv"] == 2
+
+
+def test_an_operation_without_a_translation_is_named():
+    with pytest.raises(UnsupportedError, match="sort"):
+        to_onnx(lambda tile: jnp.sort(tile / 1.0), SIZE)

@@ -1,0 +1,73 @@
+import dataclasses
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import defectseg
+from defectseg.inference import traces
+from defectseg.inference.model_folder import read_folder
+from defectseg.nn.devices import Devices
+
+PHOTO = np.random.default_rng(0).integers(256, size=(40, 50, 3), dtype=np.uint8)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
+    return tmp_path / "cache" / "traces"
+
+
+def probabilities(predictor):
+    return predictor.predict(PHOTO, probabilities=True).probabilities
+
+
+def test_a_second_start_needs_no_network_and_takes_new_values(tiny_run, cache, monkeypatch):
+    model = shutil.copytree(tiny_run.workdir / "model", cache.parent.parent / "model")
+    traces.load_traced(model)
+    description = json.loads((model / "model.json").read_text())
+    thresholds = [0.11] * (len(description["classes"]) - 1)
+    (model / "model.json").write_text(json.dumps(description | {"thresholds": thresholds}))
+    expected = probabilities(defectseg.load(model))
+    monkeypatch.setitem(sys.modules, "defectseg.inference.saved_model", None)
+    np.testing.assert_allclose(probabilities(traces.load_traced(model)), expected, atol=1e-6)
+
+    (program,) = cache.iterdir()
+    program.write_bytes(program.read_bytes()[:-1])
+    with pytest.raises(ImportError):  # It traces again.
+        traces.load_traced(model)
+
+
+def test_all_that_tracing_depends_on_changes_the_key(tiny_run, tmp_path, monkeypatch):
+    folder, devices = read_folder(tiny_run.workdir), Devices()
+    (source := tmp_path / "a_package" / "__init__.py").parent.mkdir()
+    source.write_text("x = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(traces, "_PACKAGES", ("a_package",))
+
+    def key(on=devices, **changes):
+        return traces._key(dataclasses.replace(folder, **changes), on)
+
+    keys = [key(), key(Devices(devices.all[:1])), key(arrays={})]
+    keys.append(key(architecture=folder.architecture | {"residual": None}))
+    for change in ({"image_size": 64}, {"precision": "bfloat16"}, {"classes": ("a",)}):
+        keys.append(key(card=dataclasses.replace(folder.card, **change)))
+    assert key() == keys[0]
+    source.write_text("x = 2")
+    keys.append(key())
+    monkeypatch.setenv("JAX_DEFAULT_MATMUL_PRECISION", "bfloat16")
+    keys.append(key())
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "99")
+    keys.append(key())
+    assert len(set(keys)) == len(keys)
+
+
+def test_the_cache_is_bounded_and_may_be_unwritable(cache):
+    for n in range(60):
+        traces._write(cache / str(n), b"program")
+    assert len(list(cache.iterdir())) == 50
+    blocked = next(cache.iterdir()) / "below_a_file"
+    traces._write(blocked, b"program")
+    assert traces._read(blocked) is None
