@@ -4,13 +4,16 @@ They compute in the input's dtype, whatever the kernel's.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from defectseg.nn import cpu, cpu_dense, cpu_winograd, unfolding
-from defectseg.nn.lowering import Operation, convolve, named
+from defectseg.nn.lowering import Operation, convolve, is_stock, named, recomputing
+
+_LARGEST_KEPT_ELEMENTS = 10_000_000
 
 
 def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: int = 1) -> Array:
@@ -27,10 +30,20 @@ def _stock(x: Array, kernel: Array, stride: int = 1, dilation: int = 1, groups: 
     )
 
 
+def _keeping_little(function: Callable[..., Array], x: Array, *kernels: Array) -> Array:
+    """Where x is large, what `function` makes of it is recomputed for the backward pass."""
+    if is_stock() or x.size <= _LARGEST_KEPT_ELEMENTS:
+        return function(x, *kernels)
+    return recomputing(function, x, *kernels)
+
+
 def _winograd(x: Array, kernel: Array, stock: Operation) -> Array:
-    return convolve(
-        x, kernel, stock=stock, cpu=cpu_winograd.conv, cpu_gradients=cpu_winograd.gradients
-    )
+    def operation(x: Array, kernel: Array) -> Array:
+        return convolve(
+            x, kernel, stock=stock, cpu=cpu_winograd.conv, cpu_gradients=cpu_winograd.gradients
+        )
+
+    return _keeping_little(operation, x, kernel)
 
 
 def conv(
@@ -94,6 +107,15 @@ def depthwise(x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"]) -> Floa
         stock=lambda x, kernel: _stock(x, kernel[:, :, None], groups=x.shape[-1]),
         cpu=cpu.depthwise,
         cpu_gradients=cpu.depthwise_gradients,
+    )
+
+
+def separable(
+    x: Float[Array, "b h w c"], spatial: Float[Array, "k k c"], mix: Float[Array, "c d"]
+) -> Float[Array, "b h w d"]:
+    """A depthwise convolution, then a pointwise one."""
+    return _keeping_little(
+        lambda x, spatial, mix: pointwise(depthwise(x, spatial), mix), x, spatial, mix
     )
 
 

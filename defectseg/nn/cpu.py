@@ -81,8 +81,8 @@ def summed_products(x: Float[Array, "*b n c"], g: Float[Array, "*b n d"]) -> Flo
 def pointwise_gradients(
     x: Float[Array, "b h w c"], kernel: Float[Array, "c d"], g: Float[Array, "b h w d"]
 ) -> tuple[Float[Array, "b h w c"], Float[Array, "c d"]]:
-    # Without the barriers, XLA computes each map again for every shape that it is used in.
-    x, g = jax.lax.optimization_barrier(x), jax.lax.optimization_barrier(g)
+    # Without the barrier, XLA computes each map again for every shape that it is used in.
+    x, g = jax.lax.optimization_barrier((x, g))
     # One product with a small result runs on one core; one product an image uses them all.
     parts = len(x) if x.shape[1] * x.shape[2] >= 8 * max(kernel.shape) else 1
     flat = [a.reshape(parts, -1, a.shape[-1]) for a in (x, g)]

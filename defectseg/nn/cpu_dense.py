@@ -43,6 +43,8 @@ def kernel_gradient(
     x: Float[Array, "b h w c"], g: Float[Array, "b h_out w_out d"], offsets: Sequence[int]
 ) -> Float[Array, "k k c d"]:
     """Of a stride-1 convolution."""
+    # Without the barrier, XLA unfolds x during the forward pass, and keeps the copies.
+    x, g = jax.lax.optimization_barrier((x, g))
     columns = spread(x, COLUMNS, offsets, g.shape[2])
     rows = spread(g, ROWS, reverse(offsets), x.shape[1])
     unused = jnp.zeros((columns.shape[-1], rows.shape[-1]), x.dtype)

@@ -9,6 +9,7 @@ A kernel with a leading batch axis gives each image its own. These functions are
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,11 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from defectseg.nn import cpu
 from defectseg.nn.unfolding import ROWS, centred, gather, reverse, shift, spread
 
 _TILE = 4
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
-_COLUMNS = 3  # Of transformed maps, whose axes are: point, image, tile, column, channel.
+_TILES, _COLUMNS = 2, 3  # Of transformed maps, whose axes are: point, image, tile, column, channel.
 
 
 def pays(x: Float[Array, "b h w c"], kernel: Float[Array, "*b k k c d"]) -> bool:
@@ -67,9 +69,8 @@ def _encode(
     tiles, window = -(-h // _TILE), matrix.shape[1]
     length = (tiles + (window - 1) // _TILE) * _TILE
     # Without barriers, XLA computes the map again for each point, and each point for each copy.
-    rows = jax.lax.optimization_barrier(
-        shift(x, ROWS, -margin, length).reshape(b, -1, _TILE, w * c)
-    )
+    rows = jax.lax.optimization_barrier(shift(x, ROWS, -margin, length))
+    rows = rows.reshape(b, -1, _TILE, w * c)
     parts = [rows[:, n // _TILE : n // _TILE + tiles, n % _TILE] for n in range(window)]
     return jax.lax.optimization_barrier(_combine(matrix, parts).reshape(-1, b, tiles, w, c))
 
@@ -79,14 +80,17 @@ def _decode(
 ) -> Float[Array, "b h w c"]:
     """The adjoint of `_encode`."""
     points, b, tiles, w, c = z.shape
-    z = jax.lax.optimization_barrier(z).reshape(points, b, tiles, 1, w * c)
     blocks = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % _TILE)]).reshape(points, -1, _TILE, 1)
-    spans = blocks.shape[1]
+    extra = blocks.shape[1] - 1  # A window reaches this many tiles beyond its own.
+    z = jax.lax.optimization_barrier(shift(z, _TILES, -extra, tiles + 2 * extra))
+    z = z.reshape(points, b, -1, 1, w * c)
     terms = [
-        blocks[p, n] * shift(z[p], ROWS, -n, tiles + spans - 1)
-        for p, n in np.ndindex(points, spans)
+        blocks[p, n] * z[p, :, extra - n : tiles + 2 * extra - n]
+        for p, n in np.ndindex(points, extra + 1)
     ]
-    return sum(terms[1:], terms[0]).reshape(b, -1, w, c)[:, margin : margin + h]
+    # Without the barrier, every reader of the map would decode it again, and keep z to do so.
+    rows = jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
+    return rows.reshape(b, -1, w, c)[:, margin : margin + h]
 
 
 def _as_matrices(kernel: Float[Array, "*b k k c d"]) -> Float[Array, "p *b rows columns"]:
@@ -103,14 +107,25 @@ def _as_kernel(z: Float[Array, "p *b rows columns"], shape: tuple[int, ...]) -> 
     if c > d:
         z = z.reshape(len(z), *batch, c, k, d).swapaxes(-3, -2)
     rows = _combine(_transforms(k).kernel.T, list(z.reshape(len(z), *batch, k, c, d)))
-    return jnp.moveaxis(rows, 0, -4)
+    return jax.lax.optimization_barrier(jnp.moveaxis(rows, 0, -4))
+
+
+def _spread(z: Float[Array, "p b tiles w c"], offsets: Sequence[int]) -> Array:
+    """`unfolding.spread` along the columns, where each pixel's copies are one run of its row."""
+    *rows, w, c = z.shape
+    if len(offsets) == 1:
+        return z
+    padded = shift(z, _COLUMNS, offsets[0], w + len(offsets) - 1).reshape(*rows, -1)
+    axes = jax.lax.GatherDimensionNumbers((0, 1, 2, 4), (), (3,))
+    starts, sizes = c * jnp.arange(w)[:, None], (*rows, len(offsets) * c)
+    return jax.lax.gather(padded, starts, axes, sizes, mode="promise_in_bounds")
 
 
 def _unfolded(x: Array, kernel: Array) -> tuple[Array, range]:
     """The products' left operand, and the column offsets that are left to fold their result."""
     k, c, d = kernel.shape[-3:]
     before, after = (centred(k), range(1)) if c <= d else (range(1), centred(k))
-    return spread(_encode(x, _transforms(k).input, k // 2), _COLUMNS, before, x.shape[2]), after
+    return _spread(_encode(x, _transforms(k).input, k // 2), before), after
 
 
 def conv(x: Float[Array, "b h w c"], kernel: Float[Array, "*b k k c d"]) -> Float[Array, "b h w d"]:
@@ -130,7 +145,7 @@ def gradients(
     g_z = spread(_encode(g, _transforms(k).output, 0), _COLUMNS, reverse(after), w)
     # Summed over one axis, not two or three, the product needs no transposed copies.
     flat = [a.reshape(len(a), *kernel.shape[:-4], -1, a.shape[-1]) for a in (left, g_z)]
-    g_matrices = jnp.einsum("...nc,...nd->...cd", *flat)
+    g_matrices = cpu.summed_products(*flat)
     g_left = jnp.einsum(f"pbtwd,p{own}cd->pbtwc", g_z, _as_matrices(kernel))
     g_encoded = gather(g_left, _COLUMNS, reverse(centred(left.shape[-1] // c)))
     return _decode(g_encoded, _transforms(k).input, k // 2, h), _as_kernel(g_matrices, kernel.shape)

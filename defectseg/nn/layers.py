@@ -1,6 +1,7 @@
 """Convolution modules. Parameters are float32; a layer computes in the dtype of its input."""
 
 import math
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from defectseg.nn.convolutions import conv, conv_transpose, depthwise
+from defectseg.nn.convolutions import conv, conv_transpose, depthwise, separable
 from defectseg.nn.lowering import is_stock, stored
 
 Map = Float[Array, "b h w c"]
@@ -21,12 +22,12 @@ def side_by_side(*parts: Float[Array, "b h w _"]) -> Maps:
     return jnp.concatenate(parts, axis=-1) if is_stock() else parts
 
 
-def _with_kernels(x: Maps, kernel: Array) -> list[tuple[Array, Array]]:
-    """Each part of a map, with the part of the kernel that reads its channels."""
+def _with_kernels(x: Maps, *kernels: Array) -> Iterator[tuple[Array, ...]]:
+    """Each part of a map, with the part of each kernel that reads its channels."""
     if not isinstance(x, tuple):
-        return [(x, kernel)]
+        return iter([(x, *kernels)])
     ends = np.cumsum([part.shape[-1] for part in x[:-1]], dtype=int)
-    return list(zip(x, jnp.split(kernel, ends, axis=2), strict=True))
+    return zip(x, *(jnp.split(kernel, ends, axis=2) for kernel in kernels), strict=True)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
@@ -41,6 +42,11 @@ def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
 
 def _biased(y: Float[Array, "b h w c"], bias: nnx.Param | None) -> Float[Array, "b h w c"]:
     return y if bias is None else y + bias[...].astype(y.dtype)
+
+
+def _total(terms: list[Map], bias: nnx.Param | None) -> Map:
+    y = _biased(sum(terms[1:], terms[0]), bias)
+    return y if len(terms) == 1 else stored(y)[0]  # Or each term would be kept.
 
 
 class Conv(nnx.Module):
@@ -62,9 +68,7 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Maps) -> Float[Array, "b h_out w_out c_out"]:
         pairs = _with_kernels(x, self.kernel[...])
-        terms = [conv(*pair, self.stride, self.dilation) for pair in pairs]
-        y = _biased(sum(terms[1:], terms[0]), self.bias)
-        return y if len(terms) == 1 else stored(y)[0]  # Or each term would be kept.
+        return _total([conv(*pair, self.stride, self.dilation) for pair in pairs], self.bias)
 
 
 class DepthwiseConv(nnx.Module):
@@ -85,8 +89,9 @@ class SeparableConv(nnx.Module):
         self.pointwise = Conv(c_in, c_out, bias=bias, rngs=rngs)
 
     def __call__(self, x: Maps) -> Float[Array, "b h w c_out"]:
-        pairs = _with_kernels(x, self.depthwise.kernel[...])
-        return self.pointwise(tuple(depthwise(*pair) for pair in pairs))
+        parts = _with_kernels(x, self.depthwise.kernel[...], self.pointwise.kernel[...])
+        terms = [separable(part, spatial, mix[0, 0]) for part, spatial, mix in parts]
+        return _total(terms, self.pointwise.bias)
 
 
 class ConvTranspose(nnx.Module):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
 
 # A user context is part of jit's cache key, so a traced function never outlives the choice.
@@ -59,6 +60,22 @@ def by_platform(*args: Array, stock: Callable[..., T], cpu: Callable[..., T]) ->
 def stored(*arrays: Array) -> tuple[Array, ...]:
     """The same arrays. On a CPU, what is made from them shares no work with what came before."""
     return by_platform(*arrays, stock=lambda *a: a, cpu=lambda *a: jax.lax.optimization_barrier(a))
+
+
+def recomputing(function: Callable[..., Array], x: Array, *kernels: Array) -> Array:
+    """`function(x, *kernels)`. On a CPU, its backward pass recomputes what it needs from x.
+
+    Unlike `jax.checkpoint`, this lets XLA recompute x as well, where x is an activation function.
+    """
+
+    def backward(saved: tuple[Array, ...], g: Array) -> tuple[Array, ...]:
+        # A zero that comes with the cotangent holds the work back. Elsewhere it is folded away.
+        zero, g = stored(jnp.zeros((), g.dtype), g)
+        return jax.vjp(function, saved[0] + zero, *saved[1:])[1](g)
+
+    operation = jax.custom_vjp(function)
+    operation.defvjp(lambda *operands: (function(*operands), operands), backward)
+    return operation(x, *kernels)
 
 
 def convolve(

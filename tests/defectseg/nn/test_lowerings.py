@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise
+from defectseg.nn import convolutions
+from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise, separable
 from defectseg.nn.layers import Conv, SeparableConv, side_by_side
 from defectseg.nn.normalisation import BatchNorm, batch_norm
 from defectseg.nn.pooling import max_pool
@@ -66,6 +67,19 @@ def test_parts_side_by_side_are_their_concatenation(kind):
     joined = through(lambda a, b: jnp.concatenate([a, b], axis=-1))
     parts = draw(2, 4, 6, 2), draw(2, 4, 6, 3)
     assert_same_with_gradients(through(side_by_side), joined, *parts, *leaves)
+
+
+def test_a_large_map_is_recomputed_and_not_kept(monkeypatch):
+    args = draw(2, 8, 6, 3), draw(3, 3, 3), draw(3, 4)
+
+    def maps_kept():
+        pull = jax.eval_shape(lambda *args: jax.vjp(separable, *args)[1], *args)
+        return sum(leaf.shape == args[0].shape for leaf in jax.tree.leaves(pull))
+
+    assert maps_kept() == 2
+    monkeypatch.setattr(convolutions, "_LARGEST_KEPT_ELEMENTS", 100)
+    assert maps_kept() == 1
+    assert_same_with_gradients(separable, lambda x, k, mix: stock_depthwise(x, k) @ mix, *args)
 
 
 def test_two_by_two_transposed():
