@@ -6,10 +6,9 @@
 data is for non-commercial research. As is usual, about 40% of it is kept for testing.
 """
 
-from defectseg import Config, DataConfig, load_config
+from defectseg import Config, load_config
 
 
 def get_config() -> Config:
-    config = load_config("fortress_custom")
-    config.data = DataConfig(name="crackforest", val_fraction=0.1, test_fraction=0.4)
-    return config
+    splits = {"data.val_fraction": 0.1, "data.test_fraction": 0.4}
+    return load_config("fortress_custom", {"data.name": "crackforest", **splits})

@@ -90,7 +90,7 @@ class TrainConfig:
     select_after: Annotated[float, Ge(0), Le(1)] = 0.0
     """The share of the run in which the latest model is kept, whatever its validation score."""
     threshold_reach: Annotated[float, Ge(0), Le(0.45)] = 0.0
-    """How far from 0.5 validation may move the decision threshold."""
+    """How far from 0.5 validation may move each class's decision threshold."""
     val_megapixels: Positive | None = None
     """A larger validation split is sampled down to this. None is 6 on a CPU and 200 otherwise."""
     precision: Precision = "auto"

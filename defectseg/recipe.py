@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from defectseg.config import Config
 from defectseg.registry import model_config
+from defectseg.run_folder import RunFolder
 from defectseg.serialisation import flatten, to_plain, unknown_field, validated
 from input_pipeline.errors import UserError
 
@@ -77,16 +78,19 @@ def _override(config: Config, path: str, value: Any) -> None:
 
 
 def load_config(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """The config of a recipe file or a bundled recipe's name.
+    """The config of a recipe file, a bundled recipe's name, or a run's `run.json`.
 
     `overrides` maps dotted paths to values: `{"train.max_minutes": 10}`. The path `model` takes
     a model's name, and swaps the architecture before the other overrides apply. So does
     `init_from`, to that of the saved model.
     """
-    config = run_recipe(recipe, Config)
-    config.name = Path(recipe).stem
+    if recorded := Path(recipe).name == "run.json":
+        config = RunFolder.existing(Path(recipe).parent).config()
+    else:
+        config = run_recipe(recipe, Config)
+        config.name = Path(recipe).stem
     fields = dict(overrides or {})
-    if source := fields.get("init_from", config.init_from):
+    if source := fields.get("init_from", "" if recorded else config.init_from):
         from defectseg.inference.saved_model import read_model
 
         saved = read_model(Path(source))

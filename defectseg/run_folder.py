@@ -41,7 +41,7 @@ def fixed_fields(config: Config) -> dict[str, Any]:
     return {field: value for field, value in flatten(to_plain(config)) if field not in _FREE_FIELDS}
 
 
-def refuse_changes(old: Config, new: Config, where: str | Path) -> None:
+def refuse_changes(old: Config, new: Config, where: str | Path, advice: str = _ELSEWHERE) -> None:
     """What `new` leaves to `train` is no change."""
     before, after = fixed_fields(old), fixed_fields(new)
     changes = [
@@ -50,9 +50,7 @@ def refuse_changes(old: Config, new: Config, where: str | Path) -> None:
         if before.get(field) != after.get(field)
     ]
     if changes:
-        raise UserError(
-            "\n".join([f"{where} holds a run with another config:", *changes, _ELSEWHERE])
-        )
+        raise UserError("\n".join([f"{where} holds a run with another config:", *changes, advice]))
 
 
 class RunFolder:
@@ -101,7 +99,8 @@ class RunFolder:
             if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
                 raise UserError(f"{self.path} is not empty and is not a run. Give a new --workdir.")
         elif self.has_progress():
-            refuse_changes(self.config(), config, self.path)
+            advice = f"To resume it as it began, give --config={self.description}. {_ELSEWHERE}"
+            refuse_changes(self.config(), config, self.path, advice)
 
     def describe(self, config: Config, record: dict[str, Any], devices: str) -> None:
         """Records the run. Refuses to continue one on other data."""

@@ -36,7 +36,7 @@ class BatchMaker:
         self._batch_size, self._share = batch_size, share
         self._scene = ByteCache(self._load, _bytes_of, PHOTO_MEMORY)
         self._donor = ByteCache(self._cut, _bytes_of, DONOR_MEMORY)
-        crop_bytes = 4 * config.training_size**2
+        crop_bytes = 4 * config.image_size**2
         photo_bytes = crop_bytes
         if config.fit == "crop":
             photo_bytes = int(4 * train.mean_pixels() * config.scale**2)
@@ -68,7 +68,7 @@ class BatchMaker:
             odds = np.sqrt([len(photos) for photos in self._photos_of.values()])
             focus = int(rng.choice(list(self._photos_of), p=odds / odds.sum()))
             photo = self._photos_of[focus][rng.integers(len(self._photos_of[focus]))]
-        return augment(self._scene(photo), config.training_size, config.augment, rng, focus)
+        return augment(self._scene(photo), config.image_size, config.augment, rng, focus)
 
     def _balanced(self, step: int, rows: range) -> list[tuple[Image, Mask]]:
         config = self._config.injection
@@ -96,7 +96,7 @@ class BatchMaker:
         value, number = key
         rng = np.random.default_rng([self._seed, number, _DONOR, value])
         scene = self._scene(int(rng.choice(self._donors_of[value])))
-        return cut_donor(scene, value, self._config.training_size, rng)
+        return cut_donor(scene, value, self._config.image_size, rng)
 
 
 def _bytes_of(pair: Scene | Donor | None) -> int:

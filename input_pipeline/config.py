@@ -139,8 +139,6 @@ class DataConfig:
     injection: InjectionConfig = field(default_factory=InjectionConfig)
     scale: Annotated[float, Ge(1 / 64), Le(1)] = 1.0
     """Photos are shrunk by this factor before they are cropped, in training and in prediction."""
-    crop_size: Annotated[int, Ge(16)] | None = None
-    """Train on crops smaller than `image_size`, which gives more steps in the same time."""
     balance: Probability = 0.0
     """Share of images that are cut around a defect from anywhere in the training split. A class
     is drawn by the square root of its number of photos, so rare ones are seen more."""
@@ -149,11 +147,6 @@ class DataConfig:
     def shrink(self) -> float:
         """`scale`, where it applies."""
         return self.scale if self.fit == "crop" else 1.0
-
-    @property
-    def training_size(self) -> int:
-        cropped = self.fit == "crop" and self.crop_size
-        return min(cropped or self.image_size, self.image_size)
 
     def __post_init__(self) -> None:
         if self.val_fraction + self.test_fraction >= 1:

@@ -43,8 +43,8 @@ class ModelAnswers:
         self.origin = f"predicted from {seen}"
         if card.scale != 1:
             self.origin += f" of photos shrunk to {card.scale:.0%}"
-        if card.threshold != 0.5:
-            self.origin += f", at the threshold {card.threshold:g} that validation chose"
+        if card.offsets().any():
+            self.origin += f", at thresholds that validation chose: {list(card.thresholds)}"
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Answer]:
         waiting: collections.deque[Example] = collections.deque()

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from defectseg.adaptive import get_field, open_fields, set_field
 from defectseg.config import Config
 from defectseg.inference.saved_model import read_model
+from defectseg.nn.network import Network
 from defectseg.run_folder import RunFolder
 from defectseg.serialisation import config_from_plain, to_plain
 from input_pipeline.batches import PHOTO_MEMORY
@@ -26,6 +29,7 @@ _LEAST_WIDTH, _LEAST_WIDTH_WITH_TIME, _LEAST_SIDE = 3.0, 6.0, 240
 _THIN = 12.0
 # Below this, more steps of a half-width network beat fewer of the whole one.
 _SHORT_CORE_MINUTES = 120
+_MOST_FOR_MUON = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,6 @@ class Hardware:
 
     @classmethod
     def present(cls) -> "Hardware":
-        import jax
-
         return cls(jax.device_count() * (jax.default_backend() != "cpu"), cores())
 
 
@@ -49,13 +51,17 @@ class Choice(NamedTuple):
 def adapted(
     config: Config, dataset: Dataset, folder: RunFolder | None = None, on: Hardware | None = None
 ) -> Config:
-    """A copy with nothing left open. A run that `folder` has begun keeps what it began with."""
+    """A copy with nothing left open. A run that `folder` has begun keeps what it began with.
+
+    The folder must have accepted the config.
+    """
     result, wanted = config_from_plain(to_plain(config)), set(open_fields(config))
+    if dataset.generated:  # Another size would be other images.
+        wanted.discard("data.image_size")
     if wanted and folder and folder.description.exists() and folder.has_progress():
         begun = folder.config()
         for path in wanted:
-            if not path.startswith("model.") or begun.model.name == config.model.name:
-                set_field(result, path, get_field(begun, path))
+            set_field(result, path, get_field(begun, path))
     elif wanted:
         found = statistics_of(dataset.splits["train"])
         # Each rule sees what the earlier ones chose, and what the user set.
@@ -71,26 +77,40 @@ def _as_flag(value: Any) -> str:
 
 
 def _choices(config: Config, wanted: set[str], found: Statistics, on: Hardware) -> Iterator[Choice]:
-    data = config.data
-    if data.fit == "crop":
+    if config.data.fit == "crop":
         yield _scale(config, found, on)
-        own_size = "data.image_size" not in wanted
-        if (side := round(found.side * data.scale)) <= data.image_size - 32:
-            yield Choice("data.image_size", 32 * math.ceil(side / 32), f"photos are {side} px")
-        if on.accelerators or own_size:
-            yield Choice("data.crop_size", data.image_size, "whole tiles")
-        else:
-            widest = max(found.widths.values(), default=0) * data.scale
-            reason = f"a CPU needs small steps, and the widest class is {widest:.0f} px"
-            yield Choice("data.crop_size", 96 if widest <= _THIN else 128, reason)
+        yield _image_size(config, found, on)
     yield _balance(config, found)
+    if len(found.widths) > 1:
+        yield Choice("loss.rarity", 0.5, "with several classes, the rare ones would die out")
+        yield Choice("loss.tversky_beta", 0.5, "rarity already favours recall")
 
     if on.accelerators:
         yield Choice("train.batch_size", 16 * on.accelerators, "16 for each accelerator")
-    elif (minutes := config.train.max_minutes) and minutes * on.cores < _SHORT_CORE_MINUTES:
-        for path in sorted(p for p in wanted if p.startswith("model.") and p.endswith("widths")):
-            halved = tuple(width // 2 for width in get_field(config, path))
-            yield Choice(path, halved, f"half width, for {minutes:g} minutes on {on.cores} cores")
+    else:
+        yield from _for_a_cpu(config, wanted, on)
+    if config.train.optimiser == "adamw":
+        yield Choice("train.learning_rate", 1e-3, "for AdamW")
+    elif config.init_from:
+        yield Choice("train.learning_rate", 3e-3, "for fine-tuning")
+
+
+def _for_a_cpu(config: Config, wanted: set[str], on: Hardware) -> Iterator[Choice]:
+    minutes = config.train.max_minutes
+    widths = sorted(p for p in wanted if p.startswith("model.") and p.endswith("widths"))
+    if widths and minutes and minutes * on.cores < _SHORT_CORE_MINUTES:
+        reason = f"half width, for {minutes:g} minutes on {on.cores} cores"
+        for path in widths:
+            yield Choice(path, tuple(width // 2 for width in get_field(config, path)), reason)
+        yield Choice("train.steps_per_epoch", 1000, "its steps are short")
+    elif "train.optimiser" in wanted and _new_parameters(config) > _MOST_FOR_MUON:
+        yield Choice("train.optimiser", "adamw", "on a CPU, Muon is too slow for so large a model")
+
+
+def _new_parameters(config: Config) -> int:
+    shapes = Network(config.model, 2, config.data.image_size).shapes["params"]
+    pretrained = config.model.pretrained_parts()
+    return sum(array.size for name, array in shapes.items() if not name.startswith(pretrained))
 
 
 def _scale(config: Config, found: Statistics, on: Hardware) -> Choice:
@@ -104,6 +124,17 @@ def _scale(config: Config, found: Statistics, on: Hardware) -> Choice:
     return Choice("data.scale", round(1 / factor, 4), reason)
 
 
+def _image_size(config: Config, found: Statistics, on: Hardware) -> Choice:
+    size, reason = config.data.image_size, "an accelerator has time for it"
+    if not on.accelerators:
+        widest = max(found.widths.values(), default=0) * config.data.scale
+        size = 96 if widest <= _THIN else 128
+        reason = f"a CPU needs small steps, and the widest class is then {widest:.0f} px"
+    if (fitting := 32 * math.ceil(found.side * config.data.scale / 32)) < size:
+        size, reason = fitting, "the photos are no larger"
+    return Choice("data.image_size", size, reason)
+
+
 def _balance(config: Config, found: Statistics) -> Choice:
     side = found.side * config.data.scale if config.data.fit == "crop" else config.data.image_size
     # Four bytes a pixel, on photos half again as long as wide.
@@ -111,4 +142,4 @@ def _balance(config: Config, found: Statistics) -> Choice:
         return Choice("data.balance", 0.0, "the photos are too many to keep in memory")
     classes = len(found.widths)
     reason = f"{classes} defect classes, and {found.sound_share:.0%} of the photos show none"
-    return Choice("data.balance", 0.7 if classes > 1 or found.sound_share > 0.2 else 0.0, reason)
+    return Choice("data.balance", 0.5 if classes > 1 or found.sound_share > 0.2 else 0.0, reason)

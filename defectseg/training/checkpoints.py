@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class Position:
     val_megapixels: float | None = None
     """Kept when the devices change, since scores on two samples cannot be compared."""
     finished: bool = False
-    threshold: float = 0.5
+    thresholds: Sequence[float] = ()
     """Of the best model."""
 
 

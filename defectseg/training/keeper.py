@@ -67,13 +67,13 @@ class Keeper:
         logger.info("%s at step %d.", "Finished" if position.finished else "Resuming", latest)
         if position.best_step is not None:
             # A kill may have come between the best checkpoint and the model made from it.
-            self._save_model(self.weights_at(position.best_step), position.threshold)
+            self._save_model(self.weights_at(position.best_step), position)
         return state, position
 
     def save(self, state: State, position: Position) -> None:
         self.checkpoints.save(state, position)
         if position.best_step == position.step:
-            self._save_model(jax.device_get(result_of(state)), position.threshold)
+            self._save_model(jax.device_get(result_of(state)), position)
 
     def weights_at(self, step: int) -> Weights:
         return jax.device_get(result_of(self._restore(step)[0]))
@@ -103,7 +103,7 @@ class Keeper:
         )
         return self.checkpoints.restore(step, like)
 
-    def _save_model(self, weights: Weights, threshold: float) -> None:
+    def _save_model(self, weights: Weights, position: Position) -> None:
         if self._hosts.is_writer:
-            card = dataclasses.replace(self.card, threshold=threshold)
+            card = dataclasses.replace(self.card, thresholds=tuple(position.thresholds))
             save_model(self._folder.model, *self.network.pruned(weights), card)

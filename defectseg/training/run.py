@@ -89,12 +89,12 @@ def _report(trainer: Trainer, folder: RunFolder) -> TrainResult:
     assert position.best_step is not None, "A finished run has been validated."
     best = trainer.keeper.weights_at(position.best_step)
     closing = scorer.test if trainer.config.train.test_at_end else scorer.validate
-    evaluation = closing(best, position.threshold)
+    evaluation = closing(best, position.thresholds)
     minutes = position.seconds / 60
     if trainer.log:
         trainer.log.draw()
         examples = (scorer.validation[i] for i in range(min(len(scorer.validation), 64)))
-        predictor = scorer.predictor(best, position.threshold)
+        predictor = scorer.predictor(best, tuple(position.thresholds))
         draw_samples(examples, predictor, folder.pictures / "samples.png")
         budget = {"steps": position.step, "best_step": position.best_step, "minutes": minutes}
         write_json(folder.scores, budget | evaluation.to_plain())

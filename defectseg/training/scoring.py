@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -19,6 +19,8 @@ from defectseg.training.threshold import THRESHOLDS, choose, confusions
 from defectseg.training.validation import ValidationSample
 from input_pipeline.dataset import Dataset, Example, Split
 
+Thresholds = Sequence[float]
+
 
 class Scorer:
     def __init__(
@@ -34,37 +36,43 @@ class Scorer:
         self.predictor = predictor_factory(network, card, Devices(), config.train.precision)
         self.validation = ValidationSample(dataset.splits["val"], config.data, 1e6 * megapixels)
 
-    def tune(self, weights: Weights, reach: float) -> tuple[float, Scores]:
-        """The best threshold within `reach` of one half, and the validation scores there."""
+    def tune(self, weights: Weights, reach: float) -> tuple[Thresholds, Scores]:
+        """The best thresholds within `reach` of one half, and the validation scores there."""
         if not reach:
-            return 0.5, self.validate(weights, 0.5).scores
+            return (), self.validate(weights, ()).scores
         examples, again = itertools.tee(self._share(self.validation))
-        predictions = self.predictor(jax.device_get(weights), 0.5).predict_many(
+        predictions = self.predictor(jax.device_get(weights), ()).predict_many(
             (example.image for example in again), probabilities=True
         )
         classes = self._dataset.classes
-        own = np.zeros((len(THRESHOLDS), len(classes), len(classes)), np.int64)
-        for example, prediction in zip(examples, predictions, strict=True):
+        own = np.zeros((2, len(THRESHOLDS), len(classes), len(classes)), np.int64)
+        numbers = itertools.count(self._hosts.index, self._hosts.count)
+        for number, example, prediction in zip(numbers, examples, predictions, strict=False):
             assert prediction.probabilities is not None
-            own += confusions(example.mask, prediction.probabilities)
-        return choose(self._hosts.sum(own.ravel()).reshape(own.shape), classes, reach)
+            own[number % 2] += confusions(example.mask, prediction.probabilities)
+        thresholds, confusion = choose(self._hosts.sum(own.ravel()).reshape(own.shape), reach)
+        return thresholds, score(confusion, classes, self._dataset.importance)
 
-    def validate(self, weights: Weights, threshold: float) -> Evaluation:
+    def validate(self, weights: Weights, thresholds: Thresholds) -> Evaluation:
         parts = "tiles" if self._data.fit == "crop" else "photos"
         name = "val" if self.validation.is_whole else f"a defect-rich sample of val {parts}"
-        return self._score(weights, threshold, self.validation, name)
+        return self._score(weights, thresholds, self.validation, name)
 
-    def test(self, weights: Weights, threshold: float) -> Evaluation:
-        return self._score(weights, threshold, self._dataset.splits["test"], "test")
+    def test(self, weights: Weights, thresholds: Thresholds) -> Evaluation:
+        return self._score(weights, thresholds, self._dataset.splits["test"], "test")
 
     def _share(self, examples: Split | ValidationSample) -> Iterator[Example]:
         return (examples[i] for i in range(self._hosts.index, len(examples), self._hosts.count))
 
     def _score(
-        self, weights: Weights, threshold: float, examples: Split | ValidationSample, name: str
+        self,
+        weights: Weights,
+        thresholds: Thresholds,
+        examples: Split | ValidationSample,
+        name: str,
     ) -> Evaluation:
         dataset, hosts = self._dataset, self._hosts
-        predictor = self.predictor(jax.device_get(weights), threshold)
+        predictor = self.predictor(jax.device_get(weights), tuple(thresholds))
         own = evaluate_examples(predictor, self._share(examples), dataset, self._data, name)
         confusion = hosts.sum(np.ravel(own.scores.confusion)).reshape(len(dataset.classes), -1)
         scores = score(confusion, dataset.classes, dataset.importance)

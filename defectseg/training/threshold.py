@@ -1,14 +1,10 @@
-"""Chooses the decision threshold on validation photos, in one pass over them."""
-
-from collections.abc import Sequence
+"""Chooses decision thresholds on validation photos, in one pass over them."""
 
 import numpy as np
-from jaxtyping import Float32, Int64, UInt8
-
-from defectseg.evaluation.metrics import Scores, score
+from jaxtyping import Float, Float32, Int64, UInt8
 
 THRESHOLDS = np.arange(1, 20) / 20
-# Of foreground F1. A smaller gain is not worth a step further from one half.
+# Of F1. A smaller gain is not worth a step further from one half.
 _WORTHWHILE = 0.005
 _ROWS = 256
 
@@ -32,13 +28,24 @@ def confusions(
     return result
 
 
+def _f1(matrices: Int64[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
+    return 2 * matrices.diagonal(0, -2, -1) / np.maximum(matrices.sum(-2) + matrices.sum(-1), 1)
+
+
 def choose(
-    matrices: Int64[np.ndarray, "thresholds k k"], classes: Sequence[str], reach: float
-) -> tuple[float, Scores]:
-    """The threshold within `reach` of one half that has the best foreground F1, and its scores."""
+    halves: Int64[np.ndarray, "2 thresholds k k"], reach: float
+) -> tuple[tuple[float, ...], Int64[np.ndarray, "k k"]]:
+    """For each defect class, the threshold within `reach` of 0.5 that gives it the best F1.
+
+    One or two photos can hold most of a class's pixels, so a threshold must beat 0.5 on each
+    half of the photos. Also returns the confusion matrix at those thresholds.
+    """
     distance = np.abs(THRESHOLDS - 0.5).round(6)
     tried = [i for i in np.argsort(distance, kind="stable") if distance[i] <= reach]
-    scores = [score(matrices[i], classes) for i in tried]
-    f1 = np.array([s.foreground_f1 or 0.0 for s in scores])
-    nearest = int(np.argmax(f1 >= f1.max() - _WORTHWHILE))
-    return float(THRESHOLDS[tried[nearest]]), scores[nearest]
+    by_half, whole = _f1(halves[:, tried]), halves[:, tried].sum(0)
+    f1 = _f1(whole)
+    f1 = np.where((by_half > by_half[:, :1]).all(0), f1, f1[0])
+    nearest = np.argmax(f1 >= f1.max(0) - _WORTHWHILE, axis=0)
+    confusion = whole[nearest, :, np.arange(len(nearest))].T
+    confusion[:, 0] = whole[0].sum(1) - confusion[:, 1:].sum(1)
+    return tuple(THRESHOLDS[tried][nearest[1:]].tolist()), confusion

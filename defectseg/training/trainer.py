@@ -152,7 +152,7 @@ class Trainer(contextlib.ExitStack):
 
     def _validate(self, progress: Progress) -> None:
         position, train = self.position, self.config.train
-        threshold, scores = self.scorer.tune(result_of(self.state), train.threshold_reach)
+        thresholds, scores = self.scorer.tune(result_of(self.state), train.threshold_reach)
         progress.add_validation(position.step, self._seconds, scores)
         if not any(row.pixels for row in list(scores.classes.values())[1:]):
             logger.warning(
@@ -172,8 +172,8 @@ class Trainer(contextlib.ExitStack):
             position.validations_since_best, position.progress_at_gain = 0, position.progress
         if gained or f1 == position.best_f1:
             position.best_f1, position.best_step = f1 if competes else -1.0, position.step
-            position.threshold = threshold
-        kept = f" at threshold {threshold:g}" if train.threshold_reach else ""
+            position.thresholds = thresholds
+        kept = f" at thresholds {list(thresholds)}" if thresholds else ""
         kept += " (kept)" if position.best_step == position.step else ""
         logger.info("Step %d: validation foreground F1 %.3f%s", position.step, f1, kept)
 

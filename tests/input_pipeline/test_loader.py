@@ -132,8 +132,7 @@ def one_speck_among_sound_photos(data):
 @pytest.mark.parametrize(("balance", "least", "most"), [(0, 0, 0.15), (0.5, 0.4, 0.65), (1, 1, 1)])
 def test_balance_is_the_share_of_images_cut_around_a_defect(data, balance, least, most):
     one_speck_among_sound_photos(data)
-    masks = take(data.config(image_size=64, crop_size=32, balance=balance), batch_size=64)[..., 3]
-    assert masks.shape[2:] == (32, 32)
+    masks = take(data.config(image_size=32, balance=balance), batch_size=64)[..., 3]
     assert least <= (masks == 1).any((2, 3)).mean() <= most
 
 

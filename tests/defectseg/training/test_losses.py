@@ -106,3 +106,16 @@ def test_class_weights():
     np.testing.assert_allclose(weights, [0.2, 1.8, 1])
     with pytest.raises(UserError, match="background, crack, absent"):
         class_weights(LossConfig(class_weights=(1, 2)), names, None)
+
+
+def test_rarity_weighs_pixels_by_the_batch_and_leaves_absent_classes_out_of_overlaps():
+    mask = np.zeros((1, 20, 20), np.uint8)
+    mask[0, :6, :6] = 1
+    logits = np.random.default_rng(0).normal(size=(1, 20, 20, 3)).astype(np.float32)
+    p = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+    weight = np.where(mask, (36 + 64) ** -0.5, (364 + 64) ** -0.5)
+    ce = np.average(-np.log(np.where(mask, p[..., 1], p[..., 0])), weights=weight)
+    hit = p[..., 1][mask == 1].sum()
+    dice = 1 - (hit + 1) / ((p[..., 1].sum() + 36) / 2 + 1)
+    config = LossConfig(ce=1, dice=1, rarity=0.5)
+    assert total_loss(Outputs(logits), mask, np.ones(3), config) == pytest.approx(ce + dice, 1e-5)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
+from defectseg.inference.card import ModelCard
 from defectseg.training.threshold import THRESHOLDS, choose, confusions
 
 
@@ -25,6 +26,23 @@ def test_the_threshold_moves_no_further_than_it_must_or_may(sound, defect, reach
     truth = np.uint8([[0, 0, 0, 1]])
     p = np.where(truth, defect, sound)
     matrices = confusions(truth, np.stack([1 - p, p], -1))
-    threshold, scores = choose(matrices, ("background", "crack"), reach)
-    assert threshold == expected
-    assert scores.foreground_f1 == (sound < threshold < defect)
+    assert choose(np.stack([matrices] * 2), reach)[0] == (expected,)
+
+
+def test_each_class_gets_its_own_threshold_and_an_absent_one_keeps_one_half():
+    truth = np.uint8([[0, 0, 1, 1, 2]])
+    shares = [(1, 0.12), (2, 0.72), (1, 0.32), (1, 0.9), (2, 0.9)]
+    probabilities = np.float32([[(1 - p) * np.eye(4)[0] + p * np.eye(4)[c] for c, p in shares]])
+    thresholds, confusion = choose(np.stack([confusions(truth, probabilities)] * 2), 0.45)
+    assert thresholds == (0.3, 0.75, 0.5)
+    np.testing.assert_array_equal(confusion, np.diag([4, 4, 2, 0]))
+    card = ModelCard(tuple("abcd"), (), 16, "crop", thresholds=thresholds)
+    np.testing.assert_array_equal((probabilities * np.exp(card.offsets())).argmax(-1), truth)
+
+
+def test_a_gain_on_one_half_of_the_photos_moves_nothing():
+    def photo(truth, p):
+        return confusions(np.uint8([truth]), np.stack([1 - np.array([p]), np.array([p])], -1))
+
+    wide_and_faint, noisy = photo([1] * 50, [0.32] * 50), photo([0, 1], [0.4, 0.9])
+    assert choose(np.stack([wide_and_faint, noisy]), 0.45)[0] == (0.5,)
