@@ -83,7 +83,12 @@ def test_parity_sees_one_wrong_edge_of_a_confident_model(fault):
 
 
 def test_int8_reports_the_iou_that_evaluate_finds(tiny_run, exported, tmp_path, capsys):
-    run, path = tiny_run.workdir, tmp_path / "int8.onnx"
+    run, path = shutil.copytree(tiny_run.workdir, tmp_path / "run"), tmp_path / "int8.onnx"
+    # The run is too short to find a defect. At even odds it finds many, and int8 changes some.
+    model, file = defectseg.load(exported), run / "model" / "model.json"
+    odds = model.forward(trial_tiles(32)).mean((0, 1, 2)) / np.exp(model.card.offsets())
+    thresholds = (odds / (odds + odds[0]))[1:].tolist()
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"thresholds": thresholds}))
     with pytest.raises(UserError, match="nothing was written"):
         defectseg.export(run, path, int8=True, max_iou_loss=-1)
     assert not path.exists()
@@ -91,7 +96,7 @@ def test_int8_reports_the_iou_that_evaluate_finds(tiny_run, exported, tmp_path, 
     before, after = (defectseg.evaluate(run, split="val", onnx=file) for file in (None, path))
     a, b = before.scores.foreground_miou, after.scores.foreground_miou
     assert f"{a:.4f} in float32, {b:.4f} in int8" in capsys.readouterr().out
-    assert before.scores.confusion != after.scores.confusion
+    assert f"{a:.4f}" != f"{b:.4f}"
     assert "int8.onnx" in after.protocol
     with pytest.raises(UserError, match="not exported from"):
         defectseg.evaluate(run, onnx=exported)
