@@ -36,7 +36,7 @@ logger = logging.getLogger("benchmarks")
 MODELS: dict[str, ModelConfig] = {"fortress": FortressConfig(), "ccsn": CCSNConfig()}
 SIZE = 256
 ROWS = ("train", "infer", "memory", "export", "loop", "predict")
-_QUICK_ROWS = ROWS[:2]
+_MAIN_ROWS = ROWS[:2]
 _MEMORY_BATCH = 16
 _CPU_BATCHES = {"train": [4], "infer": [1]}
 _ACCELERATOR_BATCHES = {"train": [16, 64], "infer": [16, 64, 1]}
@@ -72,7 +72,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if flags.photo and not flags.photo.is_file():
         parser.error(f"--photo: there is no file {flags.photo}")
     flags.rounds = flags.rounds or (3 if flags.quick else 5)
-    flags.rows = flags.rows or (_QUICK_ROWS if flags.quick else ROWS)
+    flags.rows = flags.rows or (_MAIN_ROWS if flags.quick else ROWS)
     return flags
 
 
@@ -138,7 +138,7 @@ def _left_out_by_choice(flags: argparse.Namespace, machine: Machine) -> Iterator
     if machine.platform == "tpu":
         yield "PyTorch, which does not run on a TPU."
         return
-    for task in (task for task in _QUICK_ROWS if task in flags.rows):
+    for task in (task for task in _MAIN_ROWS if task in flags.rows):
         compiles = _effort(flags, machine, task).compiles
         if compiles == "none":
             yield f"torch.compile for {task}, so PyTorch's best may be better than shown."
@@ -175,13 +175,12 @@ def main(argv: list[str]) -> None:
                 row = measure() | {"task": task, "machine": machine.description}
             except NotEqual as error:
                 raise UserError(f"{model} {task}: {error}") from None
-            except ModuleNotFoundError as error:
-                if task in _QUICK_ROWS:
-                    raise UserError(f"Install the package {error.name}.") from None
-                left_out.append(f"{model} {task}: it needs the package {error.name}.")
-                continue
-            except UserError as error:
+            except (UserError, ModuleNotFoundError, RuntimeError) as error:
+                if task in _MAIN_ROWS:
+                    raise
+                # A missing package or too little memory need not cost the other rows.
                 left_out.append(f"{model} {task}: {error}")
+                logger.warning("  Left out: %s", error)
                 continue
             left_out += [f"{model} {task}: {note}." for note in row.get("left_out", ())]
             rows.append(row)

@@ -45,7 +45,7 @@ def program(model, task, precision):
     if task == "infer":
         function = functools.partial(probabilities, network, dtype=devices.dtype(precision))
         shardings = devices.replicated, devices.replicated, devices.by_batch
-        arguments = network.shapes, np.float32(0.5), BATCH["image"]
+        arguments = network.shapes, np.zeros(2, np.float32), BATCH["image"]
         return devices.jit(function, precision, in_shardings=shardings), arguments
     config = Config(MODELS[model], loss=LossConfig(dice=1), train=TrainConfig(precision=precision))
     state = jax.eval_shape(functools.partial(initial_state, config.train), network.shapes)

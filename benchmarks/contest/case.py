@@ -56,7 +56,7 @@ class Variant:
 
     precision: Literal["float32", "bfloat16"] = "float32"
     tuned: bool = False
-    """Our allocator setting, fused AdamW, cuDNN's search, and BatchNorm folded for inference."""
+    """Our allocator settings, fused AdamW, cuDNN's search, and BatchNorm folded for inference."""
     channels_last: bool = False
     by_image: bool = False
     """ODConv as one convolution an image. Needs `channels_last`."""

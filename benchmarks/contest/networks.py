@@ -90,7 +90,7 @@ class _Baseline:
     def attempt(self, variant: Variant, worker: Worker) -> None:
         try:
             self.enter(variant, worker)
-        except RuntimeError as error:  # Out of memory, or no compiler.
+        except (RuntimeError, equality.NotEqual) as error:  # Such as no memory, or no compiler.
             reason = str(error).strip().partition("\n")[0]
             self.failures.append(f"PyTorch's {variant}, which failed ({reason})")
             logger.warning("  %s", self.failures[-1])

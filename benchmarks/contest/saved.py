@@ -1,7 +1,6 @@
 """Our saved models and their files, for the rows that start from one. It runs in a worker."""
 
 import dataclasses
-import math
 from pathlib import Path
 
 from PIL import Image
@@ -20,12 +19,11 @@ def save(case: Case, start: Start, folder: Path) -> None:
 
 
 def read(run: Path) -> tuple[Case, Start]:
-    """One tile of the run's model, with its threshold folded into the background's bias."""
+    """One tile of the run's model, with its thresholds folded into the head's bias."""
     saved = read_model(run)
     card, weights = saved.card, all_arrays(saved.weights)
     last = max(name for name in weights if name.startswith("head.") and name.endswith("bias"))
-    weights[last] = weights[last].copy()
-    weights[last][0] += math.log(card.threshold / (1 - card.threshold))
+    weights[last] = weights[last] + card.offsets()
     case = Case(config_of(saved.network.config), "infer", 1, card.image_size, len(card.classes))
     return case, Start(weights, MEAN, STD)
 

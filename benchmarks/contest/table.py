@@ -20,9 +20,8 @@ def _time(row: Row, who: str) -> str:
     if f"{who}_ms" not in row:
         return ""
     variant, precision = row[f"{who}_variant"], row[f"{who}_precision"]
-    parts = [variant] * (variant not in ("ours", "default")) + [precision] * (
-        precision not in variant
-    )
+    parts = [] if variant in ("ours", "default") else [variant.removeprefix("baseline, ")]
+    parts += [] if precision in variant else [precision]
     return f"{_number(row[f'{who}_ms'])} ({', '.join(parts)})"
 
 

@@ -1,6 +1,7 @@
 """Processes that hold contenders and take turns. An allocator setting is process-wide."""
 
 import multiprocessing
+import os
 import pkgutil
 import resource
 import statistics
@@ -20,6 +21,11 @@ _TURN_SECONDS = 0.5
 _PAUSE_SECONDS = 0.15
 
 _contenders: dict[str, Contender] = {}
+
+
+def _tune() -> None:
+    tune_process()
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # PyTorch's way to ask for huge pages.
 
 
 def _call(function: str, *arguments: Any) -> Any:
@@ -72,7 +78,7 @@ class Worker(ProcessPoolExecutor):
 
     def __init__(self, *, tuned: bool) -> None:
         context = multiprocessing.get_context("spawn")
-        super().__init__(1, context, initializer=tune_process if tuned else None)
+        super().__init__(1, context, initializer=_tune if tuned else None)
 
     def call(self, function: str, *arguments: Any) -> Any:
         return self.submit(_call, function, *arguments).result()

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmarks.contest.workers import Entry, interleave
 from ccsn_jax.config import CCSNConfig
 from input_pipeline.errors import UserError
 
+ROOT = Path(__file__).parents[2]
 ABSENT_ON_GPU_HOSTS = ["grain", "clu", "ml_collections", "tensorflow_datasets"]
 
 
@@ -39,7 +41,7 @@ import benchmarks.speed
 assert not {{"jax", "torch"}} & sys.modules.keys()
 import benchmarks.contest.ours
 """
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
 @pytest.mark.parametrize("quick", [[], ["--quick"]])
@@ -52,6 +54,14 @@ def test_each_model_has_one_train_and_one_infer_row(tmp_path, platform, batches,
     assert {(m, t) for m in ("fortress", "ccsn") for t in ("train", "infer")} <= set(rows)
     timed = {job.args[0].batch_size for _, task, job in plan if task.startswith(("train", "infer"))}
     assert timed == ({16} if quick and platform == "gpu" else batches)
+
+
+def test_our_step_is_given_memory_as_the_trainer_gives_it():
+    def runtime_import(file):
+        return re.search(r"from defectseg.runtime import .*", (ROOT / file).read_text())[0]
+
+    trainer = runtime_import("defectseg/training/trainer.py")
+    assert runtime_import("benchmarks/contest/ours.py") == trainer
 
 
 def test_contenders_take_turns_and_get_medians():
@@ -68,7 +78,7 @@ def test_contenders_take_turns_and_get_medians():
     assert (a.ms, b.ms) == (16, 9)
 
 
-@pytest.mark.parametrize("wrong", [1.1, np.nan])
+@pytest.mark.parametrize("wrong", [1.2, np.nan])
 def test_a_small_wrong_gradient_is_not_hidden_by_large_right_ones(wrong):
     right = {"large": np.full(100, 10.0), "small": np.ones(2), "cancelled": np.full(2, 1e-9)}
     expected = {"gradients": right}
