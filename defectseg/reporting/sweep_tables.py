@@ -143,7 +143,7 @@ def _method(trials: Sequence[Trial], done: Sequence[Row]) -> str:
         for split in ("train", "val", "test")
     )
     seen = _each(
-        f"{d.training_size}x{d.training_size} {'crops' if d.fit == 'crop' else 'resized photos'}"
+        f"{d.image_size}x{d.image_size} {'crops' if d.fit == 'crop' else 'resized photos'}"
         for d in data
     )
     seeds = dict.fromkeys(str(trial.config.seed) for trial in trials)

@@ -80,7 +80,7 @@ def _by_folder(tree: Tree, sources: list[Source]) -> dict[str, list[Source]]:
         if not isinstance(source.label, File):
             return {}
         groups[Entry.of(source.label.path[start:]).place.rest].append(source)
-    folders = defaultdict(list)
+    folders: dict[str, list[Source]] = defaultdict(list)
     for words, own in groups.items():
         folders[" ".join(w for w in words if not all(w in other for other in groups))] += own
     return folders
