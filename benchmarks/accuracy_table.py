@@ -81,6 +81,11 @@ def _notes(results: Sequence[Result]) -> Iterator[str]:
         yield f"The peer started from {_distinct(peers)}."
     if ours := [run["hardware"] for _, run in runs if "config" in run]:
         yield f"The recipes ran on {_distinct(ours)}."
+    if peers and ours:
+        yield (
+            "The recipes choose their model on validation and the peer keeps its last, so compare "
+            "test scores. A distilled row's minutes leave out its teacher's."
+        )
     for data in dict.fromkeys(result["data"] for result in results):
         if len({run["data_signature"] for result, run in runs if result["data"] == data}) > 1:
             yield f"**The rows of {data} differ in their photos, labels or splits.**"
