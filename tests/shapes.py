@@ -9,6 +9,7 @@ import types
 import typing
 
 import jaxtyping
+import numpy as np
 import pytest
 
 PACKAGES = ("ccsn_jax", "defectseg", "fortress_jax", "input_pipeline")
@@ -21,7 +22,11 @@ def _array_types(annotation):
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     options = typing.get_args(annotation) if is_union else (annotation,)
     arrays = [o for o in options if inspect.isclass(o) and issubclass(o, jaxtyping.AbstractArray)]
-    return options if arrays and set(options) <= {*arrays, types.NoneType} else ()
+    if not arrays or not set(options) <= {*arrays, types.NoneType}:
+        return ()
+    # What takes a JAX array takes NumPy's as well, such as the weights that an export closes over.
+    on_host = [a.dtype[np.ndarray, a.dim_str] for a in arrays if a.array_type is jaxtyping.Array]
+    return (*options, *on_host)
 
 
 @functools.cache
