@@ -48,32 +48,22 @@ class Row:
         return f"{self.data}/{label}/{self.minutes:g}min"
 
 
-THREE = (0, 1, 2)
-_CRACK_TEACHER = Row("deepcrack", "fortress_pretrained", 10, THREE)
 _TILE_TEACHER = Row("magnetic_tile", "fortress_pretrained", 10)
 
 ROWS = (
-    Row("deepcrack", PEER, 10, THREE),
-    Row("deepcrack", "fortress_custom", 10, THREE),
-    _CRACK_TEACHER,
-    Row("deepcrack", "fortress_custom", 2),
-    Row("deepcrack", "fortress_custom", 5),
-    Row("deepcrack", "fortress_pretrained", 60),
-    Row("deepcrack", "ccsn_custom", 10),
-    Row("deepcrack", "fortress_custom", 10, overrides={"model": "unet"}),
-    Row("deepcrack", "fortress_custom", 10, overrides={"distil.teacher": _CRACK_TEACHER}),
+    Row("deepcrack", PEER, 10),
+    Row("deepcrack", "fortress_custom", 10, seeds=(0, 1, 2)),
+    Row("deepcrack", "fortress_pretrained", 10),
+    Row("deepcrack", "fortress_custom", 3),
+    Row("deepcrack", "ccsn_custom", 5),
+    Row("deepcrack", "fortress_custom", 5, overrides={"model": "unet"}),
     Row("crackforest", PEER, 10),
-    Row("crackforest", "fortress_custom", 10),
     Row("crackforest", "fortress_pretrained", 10),
     Row("magnetic_tile", PEER, 10),
-    Row("magnetic_tile", "fortress_custom", 10),
     _TILE_TEACHER,
-    Row("magnetic_tile", "fortress_custom", 10, overrides={"distil.teacher": _TILE_TEACHER}),
-    Row("magnetic_tile", "fortress_magnetic_tile", 10, overrides={"data.injection.enabled": True}),
-    Row("magnetic_tile", "fortress_magnetic_tile", 10, overrides={"data.injection.enabled": False}),
-    Row("mdmcs", PEER, 10),
-    Row("mdmcs", "fortress_custom", 10),
-    Row("mdmcs", "fortress_pretrained", 10),
+    Row("magnetic_tile", "fortress_custom", 5),
+    Row("magnetic_tile", "fortress_custom", 5, overrides={"data.injection.enabled": True}),
+    Row("magnetic_tile", "fortress_custom", 5, overrides={"distil.teacher": _TILE_TEACHER}),
 )
 
 

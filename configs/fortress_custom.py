@@ -30,7 +30,7 @@ def get_config() -> Config:
             batch_size=auto(8),
             accumulate=1,
             epochs=20,
-            steps_per_epoch=auto(500),
+            steps_per_epoch=auto(750),
             optimiser=auto("muon"),
             learning_rate=auto(1e-2),
             pretrained_rate=0.2,

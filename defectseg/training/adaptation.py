@@ -23,10 +23,11 @@ from input_pipeline.statistics import Statistics, statistics_of
 logger = logging.getLogger(__name__)
 
 _SHRINK_FACTORS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16)
-# Shrinking gives the network more context and more defects for its time. It stops where the
-# thinnest class would be narrower than this, on a CPU and on an accelerator, or a photo smaller.
-_LEAST_WIDTH, _LEAST_WIDTH_WITH_TIME, _LEAST_SIDE = 3.0, 6.0, 240
-_THIN = 12.0
+# Shrinking gives the network more context and more defects for its time, and costs the thinnest
+# class its edges. These are that class's least width and a photo's least side, in pixels.
+_ON_ACCELERATORS, _ON_CPUS, _ON_CPUS_WITH_WIDE_CLASSES = (6.0, 256), (4.0, 160), (2.5, 160)
+_WIDE_RATIO = 4
+_WIDEST_FOR_SMALL_CROPS = 32
 # Below this, more steps of a half-width network beat fewer of the whole one.
 _SHORT_CORE_MINUTES = 120
 _MOST_FOR_MUON = 5_000_000
@@ -88,6 +89,8 @@ def _choices(config: Config, wanted: set[str], found: Statistics, on: Hardware) 
     if on.accelerators:
         yield Choice("train.batch_size", 16 * on.accelerators, "16 for each accelerator")
     else:
+        size = 6 if len(found.widths) > 1 else 4
+        yield Choice("train.batch_size", size, "on a CPU, more steps gain more than larger ones")
         yield from _for_a_cpu(config, wanted, on)
     if config.train.optimiser == "adamw":
         yield Choice("train.learning_rate", 1e-3, "for AdamW")
@@ -102,7 +105,7 @@ def _for_a_cpu(config: Config, wanted: set[str], on: Hardware) -> Iterator[Choic
         reason = f"half width, for {minutes:g} minutes on {on.cores} cores"
         for path in widths:
             yield Choice(path, tuple(width // 2 for width in get_field(config, path)), reason)
-        yield Choice("train.steps_per_epoch", 1000, "its steps are short")
+        yield Choice("train.steps_per_epoch", 1500, "its steps are short")
     elif "train.optimiser" in wanted and _new_parameters(config) > _MOST_FOR_MUON:
         yield Choice("train.optimiser", "adamw", "on a CPU, Muon is too slow for so large a model")
 
@@ -116,9 +119,10 @@ def _new_parameters(config: Config) -> int:
 def _scale(config: Config, found: Statistics, on: Hardware) -> Choice:
     if config.distil.teacher:
         return Choice("data.scale", read_model(Path(config.distil.teacher)).card.scale, "teacher's")
-    least = _LEAST_WIDTH_WITH_TIME if on.accelerators else _LEAST_WIDTH
-    thinnest = min(found.widths.values(), default=0)
-    limit = max(min(thinnest / least, found.side / _LEAST_SIDE), 1)
+    thinnest, widest = min(found.widths.values(), default=0), max(found.widths.values(), default=0)
+    on_cpus = _ON_CPUS_WITH_WIDE_CLASSES if widest > _WIDE_RATIO * thinnest else _ON_CPUS
+    width, side = _ON_ACCELERATORS if on.accelerators else on_cpus
+    limit = max(min(thinnest / width, found.side / side), 1)
     factor = max(factor for factor in _SHRINK_FACTORS if factor <= limit)
     reason = f"photos are {found.side} px, and the thinnest class is {thinnest:.1f} px wide"
     return Choice("data.scale", round(1 / factor, 4), reason)
@@ -128,7 +132,7 @@ def _image_size(config: Config, found: Statistics, on: Hardware) -> Choice:
     size, reason = config.data.image_size, "an accelerator has time for it"
     if not on.accelerators:
         widest = max(found.widths.values(), default=0) * config.data.scale
-        size = 96 if widest <= _THIN else 128
+        size = 96 if widest <= _WIDEST_FOR_SMALL_CROPS else 128
         reason = f"a CPU needs small steps, and the widest class is then {widest:.0f} px"
     if (fitting := 32 * math.ceil(found.side * config.data.scale / 32)) < size:
         size, reason = fitting, "the photos are no larger"

@@ -35,9 +35,10 @@ def plan(root, on, overrides=(), recipe="fortress_custom"):
     ("side", "widths", "on", "expected"),
     [
         (1000, [2], CPU, (1, 96, 0, 0)),
-        (1000, [10], CPU, (0.25, 96, 0, 0)),
+        (1000, [10], CPU, (0.3333, 96, 0, 0)),
         (1000, [10], GPUS, (0.5, 256, 0, 0)),
-        (500, [40], CPU, (0.5, 128, 0, 0)),
+        (500, [100], CPU, (0.3333, 128, 0, 0)),
+        (1000, [10, 100], CPU, (0.25, 96, 0.5, 0.5)),
         (1000, [2, 100], CPU, (1, 128, 0.5, 0.5)),
         (60, [3], GPUS, (1, 64, 0, 0)),
     ],
@@ -46,7 +47,7 @@ def test_thin_defects_keep_their_pixels(tmp_path, side, widths, on, expected):
     config = plan(draw(tmp_path, side, widths), on)
     data = config.data
     assert (data.scale, data.image_size, data.balance, config.loss.rarity) == expected
-    assert config.train.batch_size == (64 if on is GPUS else 8)
+    assert config.train.batch_size == (64 if on is GPUS else 2 + 2 * len(widths))
     assert not list(open_fields(config))
 
 
@@ -71,7 +72,7 @@ def test_what_the_user_sets_is_kept_even_where_it_equals_the_stand_in(tmp_path):
 
 
 def test_an_adapted_run_resumes_as_it_began_and_teaches_another(tmp_path, monkeypatch):
-    root, run = draw(tmp_path / "data", 500, [9, 30]), tmp_path / "run"
+    root, run = draw(tmp_path / "data", 400, [9, 30]), tmp_path / "run"
     small = {"model.widths": (4, 8), "model.attention.mode": "none", "data.image_size": 32}
     small |= {"data.path": root, "train.max_steps": 2}
     monkeypatch.setattr(Hardware, "present", lambda: CPU)
