@@ -55,11 +55,13 @@ def _walk(graph: Graph, called: ClosedJaxpr | Jaxpr, arguments: Sequence[Value])
             if isinstance(result, Tensor):
                 values[variable] = shared(result) if uses[variable] > 1 else result
             elif uses[variable]:
-                is_key = jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)
-                values[variable] = result if is_key else np.asarray(result, variable.aval.dtype)
+                dtype = variable.aval.dtype
+                is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+                values[variable] = result if is_key else np.asarray(result, dtype)
 
     def read(v: Any) -> Value:
-        return np.asarray(v.val, v.aval.dtype) if isinstance(v, Literal) else values[v]
+        dtype = v.aval.dtype
+        return np.asarray(v.val, dtype) if isinstance(v, Literal) else values[v]
 
     keep([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments])
     for eqn in reversed(live):

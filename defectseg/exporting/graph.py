@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-Shape = Order = tuple[int, ...]
+Shape = tuple[int, ...]
+Order = tuple[int, ...]
 NCHW = (0, 3, 1, 2)
 _OPSET, _IR_VERSION = 20, 9
 

@@ -95,8 +95,10 @@ def _per_sample_conv(graph: Graph, eqn: JaxprEqn, x: Value, kernels: Value) -> T
 
 
 def _conv_transpose(
-    graph: Graph, eqn: JaxprEqn, x: Value, kernel: np.ndarray, bias: np.ndarray | None = None
+    graph: Graph, eqn: JaxprEqn, x: Value, kernel: Value, bias: np.ndarray | None = None
 ) -> Tensor:
+    if not isinstance(kernel, np.ndarray):
+        raise UnsupportedError("a transposed convolution with a computed kernel")
     bias = np.zeros(kernel.shape[3], np.float32) if bias is None else bias
     name, pads = graph.stored(x, NCHW), [len(kernel) // 2 - 1] * 4
 

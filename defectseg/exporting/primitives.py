@@ -84,7 +84,7 @@ def _convert(graph: Graph, eqn: JaxprEqn, x: Tensor) -> Tensor:
 
 
 def _broadcast(graph: Graph, eqn: JaxprEqn, x: Tensor) -> Tensor:
-    lengths = dict(zip(eqn.params["broadcast_dimensions"], x.shape or itertools.repeat(1)))  # noqa: B905
+    lengths = dict(zip(eqn.params["broadcast_dimensions"], x.shape, strict=False))
     return graph.reshaped(x, tuple(lengths.get(axis, 1) for axis in range(len(shape_of(eqn)))))
 
 

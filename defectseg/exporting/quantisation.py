@@ -63,9 +63,9 @@ class _Plan:
         if any(name in graph.arrays for name in inputs) and kind in ("Add", "Concat", "Mul"):
             return []
         if kind == "Mul":
-            is_gate = [graph.made_by(name) == "Sigmoid" for name in inputs]
+            gates = [graph.made_by(name) == "Sigmoid" for name in inputs]
             sizes = {math.prod(graph.shapes[name]) for name in inputs}
-            return inputs if any(ready) and any(is_gate) and len(sizes) == 2 else []
+            return inputs if any(ready) and any(gates) and len(sizes) == 2 else []
         if kind in ("Add", "Concat"):
             return inputs if all(ready) else []
         return inputs[:1] if ready[0] and kind in {*_MOVING, "Gelu", "GlobalAveragePool"} else []
@@ -106,9 +106,9 @@ def quantise(model: ModelProto, tiles: UInt8[np.ndarray, "n s s 3"]) -> ModelPro
     ranges = _ranges(model, list(plan.groups), computed, tiles)
     steps = {}
     for name, group in plan.groups.items():
-        low = min(0, *(ranges[member][0] for member in group))
+        low = min(0.0, *(float(ranges[member][0]) for member in group))
         low = max(low, _GELU_FLOOR) if name in plan.before_gelu else low
-        high = max(1e-6, *(ranges[member][1] for member in group))
+        high = max(1e-6, *(float(ranges[member][1]) for member in group))
         scale = np.array((high - low) / 255, np.float32)
         steps[name] = scale, np.array(np.rint(-low / scale), np.uint8)
     names = {name: [graph.constant(part) for part in step] for name, step in steps.items()}
@@ -148,7 +148,8 @@ def quantise(model: ModelProto, tiles: UInt8[np.ndarray, "n s s 3"]) -> ModelPro
             node.op_type, node.input[:] = "Mul", factors
             return
         if own and node.op_type == "Conv":
-            node.input[1:] = kernel_and_bias(*node.input[:2], graph.arrays[node.input[2]])
+            x, kernel, bias = node.input
+            node.input[1:] = kernel_and_bias(x, kernel, graph.arrays[bias])
         node.input[:] = [rounded(x) if x in own or x in plan.results else x for x in node.input]
 
     return graph.rewritten(rule)

@@ -1,6 +1,7 @@
 """Exports a run's model: converts it, checks it, and only then writes it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,8 +89,8 @@ def export(
     return Export(output, parity, *ious)
 
 
-def _function(saved: SavedModel) -> Forward:
-    return functools.partial(probabilities, saved.network, saved.weights, saved.card.offsets())  # type: ignore[return-value]
+def _function(saved: SavedModel) -> Callable[[jax.Array], jax.Array]:
+    return functools.partial(probabilities, saved.network, saved.weights, saved.card.offsets())
 
 
 def _check(saved: SavedModel, exported: Forward) -> float:
