@@ -111,11 +111,11 @@ def depthwise(x: Float[Array, "b h w c"], kernel: Float[Array, "k k c"]) -> Floa
 
 
 def separable(
-    x: Float[Array, "b h w c"], spatial: Float[Array, "k k c"], mix: Float[Array, "c d"]
+    x: Float[Array, "b h w c"], spatial: Float[Array, "k k c"], mix: Float[Array, "1 1 c d"]
 ) -> Float[Array, "b h w d"]:
     """A depthwise convolution, then a pointwise one."""
     return _keeping_little(
-        lambda x, spatial, mix: pointwise(depthwise(x, spatial), mix), x, spatial, mix
+        lambda x, spatial, mix: conv(depthwise(x, spatial), mix), x, spatial, mix
     )
 
 

@@ -1,7 +1,8 @@
 """Convolution modules. Parameters are float32; a layer computes in the dtype of its input."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.convolutions import conv, conv_transpose, depthwise, separable
-from defectseg.nn.lowering import is_stock, stored
+from defectseg.nn.lowering import by_platform
 
 Map = Float[Array, "b h w c"]
 Maps = Map | tuple[Float[Array, "b h w _"], ...]
@@ -18,16 +19,25 @@ Maps = Map | tuple[Float[Array, "b h w _"], ...]
 
 
 def side_by_side(*parts: Float[Array, "b h w _"]) -> Maps:
-    """Maps joined along the channels, for a convolution to read. The join is never written out."""
-    return jnp.concatenate(parts, axis=-1) if is_stock() else parts
+    """Maps joined along the channels, for a convolution to read."""
+    return parts
 
 
-def _with_kernels(x: Maps, *kernels: Array) -> Iterator[tuple[Array, ...]]:
-    """Each part of a map, with the part of each kernel that reads its channels."""
+def _reading(x: Maps, convolution: Callable[..., Map], *kernels: Array) -> Map:
+    """`convolution(x, *kernels)`. A CPU never joins parts: each meets its share of the kernels."""
     if not isinstance(x, tuple):
-        return iter([(x, *kernels)])
-    ends = np.cumsum([part.shape[-1] for part in x[:-1]], dtype=int)
-    return zip(x, *(jnp.split(kernel, ends, axis=2) for kernel in kernels), strict=True)
+        return convolution(x, *kernels)
+
+    def joined(parts: tuple[Array, ...], *kernels: Array) -> Map:
+        return convolution(jnp.concatenate(parts, axis=-1), *kernels)
+
+    def apart(parts: tuple[Array, ...], *kernels: Array) -> Map:
+        ends = np.cumsum([part.shape[-1] for part in parts[:-1]], dtype=int)
+        terms = list(map(convolution, parts, *(jnp.split(k, ends, axis=2) for k in kernels)))
+        # Without the barrier, each term would be kept for the backward pass.
+        return jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
+
+    return by_platform(x, *kernels, stock=joined, cpu=apart)
 
 
 def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
@@ -42,11 +52,6 @@ def uniform(rngs: nnx.Rngs, shape: tuple[int, ...], fan_in: int) -> nnx.Param:
 
 def _biased(y: Float[Array, "b h w c"], bias: nnx.Param | None) -> Float[Array, "b h w c"]:
     return y if bias is None else y + bias[...].astype(y.dtype)
-
-
-def _total(terms: list[Map], bias: nnx.Param | None) -> Map:
-    y = _biased(sum(terms[1:], terms[0]), bias)
-    return y if len(terms) == 1 else stored(y)[0]  # Or each term would be kept.
 
 
 class Conv(nnx.Module):
@@ -67,8 +72,8 @@ class Conv(nnx.Module):
         self.dilation = dilation
 
     def __call__(self, x: Maps) -> Float[Array, "b h_out w_out c_out"]:
-        pairs = _with_kernels(x, self.kernel[...])
-        return _total([conv(*pair, self.stride, self.dilation) for pair in pairs], self.bias)
+        convolution = functools.partial(conv, stride=self.stride, dilation=self.dilation)
+        return _biased(_reading(x, convolution, self.kernel[...]), self.bias)
 
 
 class DepthwiseConv(nnx.Module):
@@ -89,9 +94,8 @@ class SeparableConv(nnx.Module):
         self.pointwise = Conv(c_in, c_out, bias=bias, rngs=rngs)
 
     def __call__(self, x: Maps) -> Float[Array, "b h w c_out"]:
-        parts = _with_kernels(x, self.depthwise.kernel[...], self.pointwise.kernel[...])
-        terms = [separable(part, spatial, mix[0, 0]) for part, spatial, mix in parts]
-        return _total(terms, self.pointwise.bias)
+        y = _reading(x, separable, self.depthwise.kernel[...], self.pointwise.kernel[...])
+        return _biased(y, self.pointwise.bias)
 
 
 class ConvTranspose(nnx.Module):

@@ -50,7 +50,7 @@ def named(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def by_platform(*args: Array, stock: Callable[..., T], cpu: Callable[..., T]) -> T:
+def by_platform(*args: Any, stock: Callable[..., T], cpu: Callable[..., T]) -> T:
     """Calls `cpu` where the computation is compiled for a CPU, and `stock` elsewhere."""
     if _stock_only.value:
         return stock(*args)

@@ -70,7 +70,7 @@ def test_parts_side_by_side_are_their_concatenation(kind):
 
 
 def test_a_large_map_is_recomputed_and_not_kept(monkeypatch):
-    args = draw(2, 8, 6, 3), draw(3, 3, 3), draw(3, 4)
+    args = draw(2, 8, 6, 3), draw(3, 3, 3), draw(1, 1, 3, 4)
 
     def maps_kept():
         pull = jax.eval_shape(lambda *args: jax.vjp(separable, *args)[1], *args)
@@ -79,7 +79,9 @@ def test_a_large_map_is_recomputed_and_not_kept(monkeypatch):
     assert maps_kept() == 2
     monkeypatch.setattr(convolutions, "_LARGEST_KEPT_ELEMENTS", 100)
     assert maps_kept() == 1
-    assert_same_with_gradients(separable, lambda x, k, mix: stock_depthwise(x, k) @ mix, *args)
+    assert_same_with_gradients(
+        separable, lambda x, k, mix: stock_depthwise(x, k) @ mix[0, 0], *args
+    )
 
 
 def test_two_by_two_transposed():
