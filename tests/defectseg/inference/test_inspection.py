@@ -10,7 +10,6 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
-import defectseg
 from defectseg.inference.inspection import predict
 from defectseg.measurement.masks import measure
 from experiments.predict import main
@@ -226,7 +225,8 @@ def test_measuring_the_masks_repeats_the_table(make_predictor, photos, out, tmp_
 def test_the_exit_code_says_whether_every_file_was_read(
     make_predictor, photos, out, monkeypatch, capsys
 ):
-    monkeypatch.setitem(vars(defectseg), "load", lambda run, models: make_predictor())
+    loader = "defectseg.inference.loading.load_in_new_process"
+    monkeypatch.setattr(loader, lambda run, models: make_predictor())
     monkeypatch.setattr("defectseg.runtime.tune_process", lambda: None)
     flags = ["--run=run", f"--input={photos}", f"--output={out}"]
     assert main(flags) == 0
