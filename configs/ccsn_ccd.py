@@ -3,7 +3,7 @@
     defectseg train --config=ccsn_ccd --config.data.path=DIR
 
 CCD is not public, so the paper's mIoU of 0.8700 (background included) is not reproduced here.
-Any folder of photos and crack masks will do. docs/models.md has the flags for Tables 3 to 7.
+Any folder of photos and crack masks will do. docs/ccsn.md has the flags for Tables 3 to 7.
 """
 
 from ccsn_jax.config import CCSNConfig

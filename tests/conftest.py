@@ -11,6 +11,8 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 _cache = tempfile.TemporaryDirectory(prefix="xla-cache-")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+# `predict` keeps traced programs in the user's cache folder.
+os.environ["XDG_CACHE_HOME"] = _cache.name
 
 
 @pytest.fixture(scope="session")
