@@ -95,8 +95,9 @@ def test_depthwise_convolutions_are_an_accelerators_own(platform, grouped):
     module = exported("fortress", "infer", platform).mlir_module()
     kernels = Network(MODELS["fortress"], 2, SIZE).shapes["params"]
     depthwise = [name for name in kernels if name.endswith(("depthwise.kernel", "enhance"))]
-    groups = [n for n in re.findall(r"feature_group_count = (\d+)", module) if n != "1"]
-    assert len(groups) == grouped * len(depthwise)
+    groups = [int(n) for n in re.findall(r"feature_group_count = (\d+)", module) if n != "1"]
+    # By channel, since a kernel over maps side by side may be applied to each in turn.
+    assert sum(groups) == grouped * sum(kernels[name].shape[-1] for name in depthwise)
 
 
 @every_model

@@ -15,7 +15,7 @@ from benchmarks.contest.workers import Entry, Worker, interleave
 logger = logging.getLogger(__name__)
 
 OURS, TORCH = "benchmarks.contest.ours", "benchmarks.pytorch.contenders"
-# A variant this much slower than the fastest of its precision is timed no further.
+# An eager variant this much slower than the fastest of its precision is timed no further.
 _FAR_OFF = 1.3
 # Our kept buffers take a few steps to stop growing.
 _MEMORY_STEPS = 3
@@ -108,16 +108,18 @@ class _Baseline:
             tried = [Variant(precision, True, *form) for form in forms]  # type: ignore[arg-type]
             for variant in tried:
                 self.attempt(variant, worker)
-            # Compiling takes minutes, so only the fastest channels-last form gets it.
-            candidates = [v for v in tried if v.channels_last and v in self.entries]
+            # Compiling takes minutes, so only the fastest form gets it.
+            candidates = [variant for variant in tried if variant in self.entries]
             for mode in modes:
                 if candidates and (precision, mode) in wanted:
                     eager = min(candidates, key=lambda variant: _least(self.entries[variant]))
                     tried.append(dataclasses.replace(eager, compile_mode=mode))  # type: ignore[arg-type]
                     self.attempt(tried[-1], worker)
-            entries = [self.entries[variant] for variant in tried if variant in self.entries]
-            for entry in entries:
-                if _least(entry) <= _FAR_OFF * min(map(_least, entries)):
+            entries = {v: self.entries[v] for v in tried if v in self.entries}
+            for variant, entry in entries.items():
+                # A compiled form's first turns came minutes after the others', so they don't count.
+                eager_ms = min(_least(self.entries[other]) for other in candidates)
+                if variant.compile_mode or _least(entry) <= _FAR_OFF * eager_ms:
                     close.append(entry)
                 else:
                     entry.retire()
