@@ -14,7 +14,6 @@ from jaxtyping import Array, Float
 COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 _NOT_WORTH_TRANSPOSING = range(5, 128)  # Channels.
-_TRANSPOSED_PIXELS = 1024  # A block that stays in cache.
 
 
 def channel_sums(*terms: Float[Array, "b h w c"], rows: int = 8) -> list[Float[Array, " c"]]:
@@ -65,17 +64,13 @@ def pointwise(x: Float[Array, "b h w c"], kernel: Float[Array, "c d"]) -> Float[
 
 def summed_products(x: Float[Array, "*b n c"], g: Float[Array, "*b n d"]) -> Float[Array, "*b c d"]:
     """`x.mT @ g`. XLA's faster matrix product needs a transposed copy of its left operand."""
-    *batch, n, c = x.shape
+    c = x.shape[-1]
     if c > g.shape[-1]:
         return summed_products(g, x).mT
     # The barriers stop XLA from moving the transposes back, or a later sum into the product.
     if c in _NOT_WORTH_TRANSPOSING:
         return jax.lax.optimization_barrier(jnp.einsum("...nc,...nd->...cd", x, g))
-    pixels = max(size for size in range(1, _TRANSPOSED_PIXELS + 1) if n % size == 0)
-    if pixels < c:  # The blocks' results would be larger than the blocks.
-        pixels = n
-    x, g = (a.reshape(*batch, n // pixels, pixels, -1) for a in (x, g))
-    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(x.mT) @ g).sum(-3)
+    return jax.lax.optimization_barrier(jax.lax.optimization_barrier(x.mT) @ g)
 
 
 def pointwise_gradients(
