@@ -6,7 +6,6 @@ import platform
 import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_DEFAULT_MMAP_MAX = 65536
 # XLA takes a step's temporaries as one aligned block. glibc asks for a little more than that and
 # caches the offcuts, so the freed block is often too small for the next step's, and about three
 # end up resident.
@@ -47,9 +46,3 @@ def prepare_step(size_in_bytes: int) -> None:
     if start := _libc.malloc(size_in_bytes + _ALIGNMENT_SLACK):
         _libc.madvise(start - start % mmap.PAGESIZE, size_in_bytes, mmap.MADV_HUGEPAGE)
         _libc.free(start)
-
-
-def expect_temporaries(size_in_bytes: int) -> None:
-    """In a tuned process, gives up keeping a step's buffers where that would cost too much."""
-    if _libc is not None:
-        _libc.mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX if size_in_bytes > _LARGEST_KEPT_BYTES else 0)

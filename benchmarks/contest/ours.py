@@ -18,7 +18,7 @@ from defectseg.inference.runtime import predictor_factory
 from defectseg.nn.devices import Devices
 from defectseg.nn.lowering import stock_lowering
 from defectseg.nn.network import MEAN, STD, Network, all_arrays
-from defectseg.runtime import expect_temporaries
+from defectseg.runtime import prepare_step
 from defectseg.training.step import initial_state, train_step
 from fortress_jax.config import FortressConfig
 from fortress_jax.tikan import tikan_sites
@@ -103,11 +103,12 @@ def train(case: Case, start: Start, precision: Precision, stock: bool = False) -
     with stock_lowering() if stock else contextlib.nullcontext():
         step = train_step(network, config, np.ones(case.classes, np.float32), devices)
         compiled = step.lower(*arguments(0)).compile()
-    if devices.is_cpu and (memory := compiled.memory_analysis()):
-        expect_temporaries(memory.temp_size_in_bytes)
+    memory = compiled.memory_analysis() if devices.is_cpu else None
 
     def call() -> jax.Array:
         nonlocal state
+        if memory:
+            prepare_step(memory.temp_size_in_bytes)
         state, metrics = compiled(*arguments(next(numbers)))
         if devices.is_cpu:
             jax.block_until_ready(metrics)

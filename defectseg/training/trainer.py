@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float32, Scalar
 
 from defectseg.config import Config
 from defectseg.run_folder import RunFolder
-from defectseg.runtime import expect_temporaries
+from defectseg.runtime import prepare_step
 from defectseg.training.distillation import Teacher
 from defectseg.training.feed import device_batches
 from defectseg.training.hosts import Hosts
@@ -76,6 +76,7 @@ class Trainer(contextlib.ExitStack):
         self._started = started - self.position.seconds
         self._saved_at = self._seconds = self.position.seconds
         self._compiled: jax.stages.Compiled | None = None
+        self._temporaries = 0  # Bytes, on a CPU.
         self._stop, self._stop_signal = StopRequest(), 0
 
     def run(self) -> None:
@@ -123,7 +124,9 @@ class Trainer(contextlib.ExitStack):
         if self._compiled is None:
             self._compiled = self.step.lower(*arguments).compile()
             if self.hosts.devices.is_cpu and (memory := self._compiled.memory_analysis()):
-                expect_temporaries(memory.temp_size_in_bytes * len(self.hosts.devices.all))
+                self._temporaries = memory.temp_size_in_bytes * len(self.hosts.devices.all)
+        if self._temporaries:
+            prepare_step(self._temporaries)
         self.state, metrics = self._compiled(*arguments)
         if self.hosts.devices.is_cpu:
             # Nothing overlaps there, and a second step in flight would hold its own temporaries.
