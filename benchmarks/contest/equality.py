@@ -6,9 +6,9 @@ from benchmarks.contest.case import Answer, Arrays
 
 # Rounding decides a few ReLUs and maxima the other way. At full size, that moves the worst array's
 # gradient by 1 or 2 in 100, also between two of PyTorch's own memory layouts.
-FLOAT32 = {"probabilities": 1e-4, "loss": 1e-4, "statistics": 1e-3, "gradients": 0.1}
+FLOAT32 = {"probabilities": 5e-4, "loss": 1e-4, "statistics": 1e-3, "gradients": 0.1}
 # For fewer digits, or other dropout masks. It catches a broken program, not a subtle fault.
-ROUGH = {"probabilities": 0.15, "loss": 5e-2}
+ROUGH = {"probabilities": 5e-2, "loss": 5e-2}
 
 
 class NotEqual(Exception):

@@ -59,6 +59,9 @@ def start(case: Case) -> Start:
         name: array + np.float32(0.1 * (array.ndim < 2)) * random.random(array.shape, np.float32)
         for name, array in jax.device_get(all_arrays(network.init(0))).items()
     }
+    if case.task == "infer":
+        # Activations that are mostly on keep an untrained network from magnifying its rounding.
+        weights |= {name: a + 1 for name, a in weights.items() if name.endswith("norm.bias")}
     masks: Arrays = {}
     if case.task == "train" and isinstance(config := case.config.model, FortressConfig):
         key = jax.random.fold_in(jax.random.key(case.config.seed), 0)

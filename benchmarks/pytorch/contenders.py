@@ -87,6 +87,8 @@ def calibrated(case: Case, start: Start) -> Arrays:
     for module in segmenter.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
+        elif isinstance(module, nn.BatchNorm1d):
+            module.eval()  # ODConv must attend as it will when it predicts.
     with torch.no_grad():
         segmenter.logits(torch.tensor(case.batch(2)["image"]))
     return weights.read(segmenter.model, "stats")
