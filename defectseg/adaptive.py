@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
-T = TypeVar("T", int, float, str, tuple)
+T = TypeVar("T", bound=int | float | str | tuple)
 
 
 class _Auto:
@@ -28,7 +28,7 @@ class _AutoStr(_Auto, str): ...
 class _AutoTuple(_Auto, tuple): ...
 
 
-_MARKED = {int: _AutoInt, float: _AutoFloat, str: _AutoStr, tuple: _AutoTuple}
+_MARKED: dict[type, type] = {int: _AutoInt, float: _AutoFloat, str: _AutoStr, tuple: _AutoTuple}
 
 
 def auto(stand_in: T) -> T:

@@ -99,7 +99,9 @@ class RunFolder:
             if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
                 raise UserError(f"{self.path} is not empty and is not a run. Give a new --workdir.")
         elif self.has_progress():
-            advice = f"To resume it as it began, give --config={self.description}. {_ELSEWHERE}"
+            advice = (
+                f"{_ELSEWHERE} To resume this one as it began, give --config={self.description}."
+            )
             refuse_changes(self.config(), config, self.path, advice)
 
     def describe(self, config: Config, record: dict[str, Any], devices: str) -> None:

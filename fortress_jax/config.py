@@ -1,7 +1,7 @@
 """FORTRESS's settings. The defaults are the paper's network."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge, Gt, Len, Lt, MinLen
 
@@ -90,7 +90,7 @@ class FortressConfig(ModelConfig):
     tikan: TiKANConfig = field(default_factory=TiKANConfig)
     attention: AttentionConfig = field(default_factory=AttentionConfig)
 
-    paper_figures = (
+    paper_figures: ClassVar[tuple[PaperFigure, ...]] = (
         PaperFigure("FORTRESS Table I", 128, 2.89, 1.17),
         PaperFigure("FORTRESS Table II", 256, 2.89, 4.37),
     )

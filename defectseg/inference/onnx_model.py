@@ -30,7 +30,7 @@ def import_extra(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"ONNX needs {error.name}. Install the extra: pip install 'fortress-jax[onnx]'"
+            f"ONNX needs {error.name}. Install the extra: in a clone, pip install '.[onnx]'"
         ) from None
 
 

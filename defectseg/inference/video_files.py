@@ -21,8 +21,8 @@ from defectseg.inference.sources import Source
 from defectseg.inference.threads import ahead, behind
 from defectseg.inference.video import Frame, read_video, write_video
 from defectseg.measurement.defects import Measured, class_areas, find_defects
-from defectseg.measurement.tables import open_table
 from defectseg.reporting.legend import draw_legend
+from defectseg.spreadsheet import open_table
 
 IN_VIEW_SHARE = 0.0002
 """A class is in view when it covers this share of a frame. Stray pixels start no event."""

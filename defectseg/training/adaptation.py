@@ -11,7 +11,7 @@ import jax
 
 from defectseg.adaptive import get_field, open_fields, set_field
 from defectseg.config import Config
-from defectseg.inference.saved_model import read_model
+from defectseg.inference.model_folder import read_folder
 from defectseg.nn.network import Network
 from defectseg.run_folder import RunFolder
 from defectseg.serialisation import config_from_plain, to_plain
@@ -102,7 +102,7 @@ def _for_a_cpu(config: Config, wanted: set[str], on: Hardware) -> Iterator[Choic
     minutes = config.train.max_minutes
     widths = sorted(p for p in wanted if p.startswith("model.") and p.endswith("widths"))
     if widths and minutes and minutes * on.cores < _SHORT_CORE_MINUTES:
-        reason = f"half width, for {minutes:g} minutes on {on.cores} cores"
+        reason = f"half width, since minutes times cores is only {minutes * on.cores:g}"
         for path in widths:
             yield Choice(path, tuple(width // 2 for width in get_field(config, path)), reason)
         yield Choice("train.steps_per_epoch", 1500, "its steps are short")
@@ -118,7 +118,8 @@ def _new_parameters(config: Config) -> int:
 
 def _scale(config: Config, found: Statistics, on: Hardware) -> Choice:
     if config.distil.teacher:
-        return Choice("data.scale", read_model(Path(config.distil.teacher)).card.scale, "teacher's")
+        scale = read_folder(Path(config.distil.teacher)).card.scale
+        return Choice("data.scale", scale, "as the teacher saw them")
     thinnest, widest = min(found.widths.values(), default=0), max(found.widths.values(), default=0)
     on_cpus = _ON_CPUS_WITH_WIDE_CLASSES if widest > _WIDE_RATIO * thinnest else _ON_CPUS
     width, side = _ON_ACCELERATORS if on.accelerators else on_cpus
@@ -144,6 +145,7 @@ def _balance(config: Config, found: Statistics) -> Choice:
     # Four bytes a pixel, on photos half again as long as wide.
     if 6 * side**2 * found.photos > PHOTO_MEMORY:
         return Choice("data.balance", 0.0, "the photos are too many to keep in memory")
-    classes = len(found.widths)
-    reason = f"{classes} defect classes, and {found.sound_share:.0%} of the photos show none"
-    return Choice("data.balance", 0.5 if classes > 1 or found.sound_share > 0.2 else 0.0, reason)
+    if len(found.widths) > 1:
+        return Choice("data.balance", 0.5, f"there are {len(found.widths)} defect classes")
+    reason = f"{found.sound_share:.0%} of the photos show no defect"
+    return Choice("data.balance", 0.5 if found.sound_share > 0.2 else 0.0, reason)

@@ -24,7 +24,7 @@ def import_tfds() -> Any:
     try:
         import tensorflow_datasets as tfds
     except ImportError:
-        raise UserError("This needs TFDS: pip install 'fortress-jax[tfds]'") from None
+        raise UserError("This needs TFDS: in a clone, pip install '.[tfds]'") from None
     from tensorflow_datasets.core.utils import gcs_utils
 
     # Otherwise some versions of TFDS ask Google's bucket about every data set by name.

@@ -157,9 +157,9 @@ def test_files_that_cannot_be_loaded(exported, tmp_path):
 
 def test_without_the_extra(model, exported, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UserError, match=r"fortress-jax\[onnx\]"):
+    with pytest.raises(UserError, match=r"pip install .*\[onnx\]"):
         defectseg.export(model, tmp_path / "model.onnx")
-    with pytest.raises(UserError, match=r"fortress-jax\[onnx\]"):
+    with pytest.raises(UserError, match=r"pip install .*\[onnx\]"):
         defectseg.load(exported)
 
 
