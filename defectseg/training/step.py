@@ -29,7 +29,7 @@ def result_of(state: State) -> Weights:
 def initial_state(config: TrainConfig, weights: Weights, pretrained: tuple[str, ...] = ()) -> State:
     state = State(weights=weights, optimiser=Optimiser(config, pretrained).init(weights["params"]))
     if config.average:
-        state["average"] = weights
+        state["average"] = jax.tree.map(jnp.copy, weights)  # A step donates both.
     return state
 
 

@@ -131,15 +131,15 @@ def test_a_non_finite_loss_names_its_step_and_keeps_the_checkpoint(
 
 
 @pytest.mark.parametrize(
-    ("epochs", "pixels", "steps", "best_step"),
-    [(6, 1, 12, 6), (2, 1, 18, 6), (6, 0, 18, 18)],
-    ids=["in time", "stretched by the budget", "no defect to judge by"],
+    ("epochs", "pixels", "after", "steps", "best_step"),
+    [(6, 1, 0, 12, 6), (2, 1, 0, 18, 6), (6, 0, 0, 18, 18), (6, 1, 0.5, 15, 9)],
+    ids=["in time", "stretched by the budget", "no defect to judge by", "selecting late"],
 )
-def test_patience(tiny, tiny_run, tmp_path, monkeypatch, epochs, pixels, steps, best_step):
+def test_patience(tiny, tiny_run, tmp_path, monkeypatch, epochs, pixels, after, steps, best_step):
     f1s = iter([0.2, 0.5, 0.4, *[0.3] * 5])
     classes = {"background": ClassScores(9), "crack": ClassScores(pixels)}
 
-    def validate(self, weights):
+    def validate(self, weights, thresholds):
         scores = dataclasses.replace(
             tiny_run.evaluation.scores, classes=classes, foreground_f1=next(f1s)
         )
@@ -147,6 +147,7 @@ def test_patience(tiny, tiny_run, tmp_path, monkeypatch, epochs, pixels, steps, 
 
     monkeypatch.setattr(trainer.Scorer, "validate", validate)
     budget = {"train.patience": 2, "train.max_steps": 18, "train.epochs": epochs}
+    budget["train.select_after"] = after
     result = defectseg.train(defectseg.load_config("quickstart", tiny | budget), tmp_path)
     assert (result.steps, result.best_step) == (steps, best_step)
 
