@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from defectseg.nn.lowering import named
 from defectseg.nn.normalisation import channel_sums
 
 
@@ -44,7 +45,7 @@ def _evaluate(x: Array, coefficients: Array, order: int, limit: float) -> Array:
     return sum(terms[1:], terms[0])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+@named
 def spline(
     x: Float[Array, "b h w c"], coefficients: Float[Array, "n c"], order: int, limit: float
 ) -> Float[Array, "b h w c"]:
@@ -52,6 +53,11 @@ def spline(
 
     The backward pass recomputes the basis, which is n times the size of x, and stores none of it.
     """
+    return _spline(x, coefficients, order, limit)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _spline(x: Array, coefficients: Array, order: int, limit: float) -> Array:
     return _evaluate(x, coefficients, order, limit)
 
 
@@ -73,4 +79,4 @@ def _backward(order: int, limit: float, saved: tuple, g: Array) -> tuple[Array, 
     return jax.lax.optimization_barrier(g_x), jnp.stack(sums)
 
 
-spline.defvjp(_forward, _backward)
+_spline.defvjp(_forward, _backward)

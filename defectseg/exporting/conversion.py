@@ -5,7 +5,6 @@ What does not depend on the tile is computed here, once, so the graph holds only
 
 import collections
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import jax
@@ -18,10 +17,9 @@ from defectseg.exporting.graph import NCHW, Graph, Tensor, UnsupportedError, Val
 from defectseg.exporting.layers import CALLS, LAYERS
 from defectseg.exporting.primitives import ELEMENTWISE, STRUCTURAL
 from defectseg.inference.onnx_model import INPUT, OUTPUT
-from defectseg.nn.lowering import stock_lowering
+from defectseg.nn.lowering import call_of, stock_lowering
 
 _CALLING = {"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
-_SPLINE_FILE = ("fortress_jax", "bspline.py")
 
 
 def to_onnx(function: Callable[[jax.Array], jax.Array], size: int) -> onnx.ModelProto:
@@ -75,7 +73,7 @@ def _translate(graph: Graph, eqn: JaxprEqn, operands: list[Value]) -> Any:
     is_constant = not any(isinstance(x, Tensor) for x in operands)
     if name in _CALLING:
         called = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
-        rule = CALLS.get(_name_of(eqn))
+        rule = CALLS.get(call_of(eqn)[0])
         if is_constant or rule is None:
             return _walk(graph, called, operands)
     elif is_constant:
@@ -86,11 +84,3 @@ def _translate(graph: Graph, eqn: JaxprEqn, operands: list[Value]) -> Any:
         raise UnsupportedError(name)
     shapes = [v.aval.shape for v in eqn.invars]  # type: ignore[attr-defined]
     return rule(graph, eqn, *map(graph.expanded, operands, shapes))
-
-
-def _name_of(eqn: JaxprEqn) -> str:
-    if eqn.primitive.name == "custom_vjp_call":
-        origin = eqn.params["call_jaxpr"].jaxpr.debug_info
-        if PurePath(origin.func_filename or "").parts[-2:] == _SPLINE_FILE:
-            return f"fortress_{origin.func_name}"
-    return eqn.params.get("name", "")

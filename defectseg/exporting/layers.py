@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from defectseg.exporting.graph import NCHW, Graph, Shape, Tensor, UnsupportedError, Value
 from defectseg.exporting.primitives import STRUCTURAL, Rule, shape_of, transposed
+from defectseg.nn.lowering import call_of
 
 _OIHW = (3, 2, 0, 1)
 
@@ -146,27 +147,19 @@ def _spline(graph: Graph, eqn: JaxprEqn, x: Tensor, coefficients: np.ndarray) ->
     The table is fitted to what the traced function returns, so there is one definition of it.
     """
     b, h, w, c = x.shape
-    traced = jax.jit(jaxpr_as_fun(eqn.params["call_jaxpr"]))
+    traced = jax.jit(jaxpr_as_fun(eqn.params["jaxpr"]))
 
-    def at(points: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    def at(points: np.ndarray) -> np.ndarray:
         maps = np.resize(points, (-(-points.size // (h * w)), b, h, w, 1)).astype(np.float32)
         values = [traced(np.broadcast_to(each, x.shape), coefficients)[0] for each in maps]
         return np.array(values, np.float64)[:, 0].reshape(-1, c)[: points.size]
 
-    # With coefficients 0, 1, 2... the spline is the position on the grid plus (order - 1) / 2,
-    # which tells its order and, by its slope, the grid's extent.
-    ramp = np.broadcast_to(
-        np.arange(len(coefficients), dtype=np.float32)[:, None], (len(coefficients), c)
-    )
-    steps = 2.0 ** np.arange(-8, 9)
-    lowest, middle, *rising = at(np.array([-np.inf, 0, *steps]), ramp)[:, 0]
-    order = round(2 * lowest) + 1
+    degree, limit = call_of(eqn)[1]
+    order = int(degree)
     grid = len(coefficients) - order
-    inside = np.flatnonzero(np.array(rising) - middle < 0.49 * grid)[-1]
-    slope = (rising[inside] - middle) / steps[inside]
-
+    slope = grid / (2 * limit)
     t = (chebyshev.chebpts1(order + 1) + 1) / 2
-    values = at((t[:, None] + np.arange(grid) - grid / 2).ravel() / slope, coefficients)
+    values = at((t[:, None] + np.arange(grid) - grid / 2).ravel() / slope)
     powers = polynomial.polyfit(t, values.reshape(order + 1, -1), order).astype(np.float32)
     tables = powers.reshape(order + 1, 1, grid, c).swapaxes(2, 3).repeat(b, 1)
 
@@ -202,6 +195,6 @@ CALLS: dict[str, Rule] = {
     ),
     "defectseg_overlapping_max_pool": _max_pool(3),
     "defectseg_per_sample_conv": _per_sample_conv,
-    "fortress_spline": _spline,
+    "defectseg_spline": _spline,
 }
 """By the name of a called function (see `defectseg.nn.lowering.named`)."""

@@ -11,7 +11,7 @@ from PIL import Image
 
 from defectseg.inference.card import ModelCard
 from defectseg.inference.prediction import Prediction
-from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Tile, layout_for
+from defectseg.inference.tiling import Canvas, Layout, Opaque, Place, Resized, Tile, Tiled
 from input_pipeline.photos import read_photo_with_alpha, to_photo
 
 Forward = Callable[[UInt8[np.ndarray, "b s s 3"]], Any]
@@ -74,7 +74,8 @@ class Predictor:
         self, images: Iterable[Photo], views: tuple[tuple[int, ...], ...], probabilities: bool
     ) -> Iterator[_Job]:
         for image in images:
-            layout = layout_for(Canvas(*_decode(image), self.card, probabilities))
+            canvas = Canvas(*_decode(image), self.card, probabilities)
+            layout: Layout = Resized(canvas) if self.card.fit == "resize" else Tiled(canvas)
             tiles = layout.tiles()
             following = next(tiles, None)
             while following is not None:

@@ -19,10 +19,12 @@ from input_pipeline.resize import resize_photo, scaled_size
 
 Place = tuple[int, int]
 Tile = UInt8[np.ndarray, "s s 3"]
+Strip = Float32[np.ndarray, "k rows w"]
 Opaque = Bool[np.ndarray, "h w"] | None
 
 OVERLAP = 0.25
 """The least share of a tile's side that it has in common with its neighbour."""
+_ROWS_AT_ONCE = 64
 
 
 def tile_starts(length: int, size: int) -> list[int]:
@@ -73,7 +75,7 @@ class Canvas:
             ),
         )
 
-    def paint(self, top: int, strip: Float32[np.ndarray, "k rows w"]) -> None:
+    def paint(self, top: int, strip: Strip) -> None:
         rows = slice(top, top + strip.shape[1])
         if self.opaque is not None:
             clear = ~self.opaque[rows]
@@ -90,23 +92,29 @@ class Canvas:
         if self.prediction.probabilities is not None:
             self.prediction.probabilities[rows] = strip.transpose(1, 2, 0)
 
-    def paint_resized(self, probabilities: Float32[np.ndarray, "rows columns k"]) -> None:
-        """Paints everything by bilinear interpolation, a strip at a time."""
-        size, (height, width) = len(probabilities), self.prediction.mask.shape
-        source = np.clip((np.arange(height) + 0.5) * size / height - 0.5, 0, size - 1)
-        for top in range(0, height, 64):
-            share, whole = np.modf(source[top : top + 64])
-            first, above = int(whole[0]), (whole - whole[0]).astype(int)
-            rows = probabilities[first : first + above[-1] + 2]
-            planes = np.ascontiguousarray(rows.transpose(2, 0, 1))
-            wide = np.stack([cv2.resize(plane, (width, len(rows))) for plane in planes])
-            strip, below = wide[:, above], wide[:, np.minimum(above + 1, len(rows) - 1)]
-            strip += (below - strip) * share[:, None].astype(np.float32)
-            self.paint(top, strip)
 
-    def filled_image(self) -> UInt8[np.ndarray, "h w 3"]:
-        image = self.prediction.image
-        return image if self.opaque is None else _fill_transparent(image, self.opaque)
+class Enlarger:
+    """Paints a canvas by bilinear interpolation from a smaller map, as its strips arrive."""
+
+    def __init__(self, canvas: Canvas, rows: int) -> None:
+        self._canvas, height = canvas, len(canvas.prediction.mask)
+        self._source = np.clip((np.arange(height) + 0.5) * rows / height - 0.5, 0, rows - 1)
+        self._painted = 0
+        self._last_row: list[Strip] = []
+
+    def paint(self, top: int, strip: Strip) -> None:
+        known, first = np.concatenate([*self._last_row, strip], axis=1), top - len(self._last_row)
+        ready = int(np.searchsorted(self._source, top + strip.shape[1] - 1, side="right"))
+        width = self._canvas.prediction.mask.shape[1]
+        for start in range(self._painted, ready, _ROWS_AT_ONCE):
+            share, whole = np.modf(self._source[start : min(start + _ROWS_AT_ONCE, ready)])
+            rows = known[:, int(whole[0]) - first : int(whole[-1]) - first + 2]
+            wide = np.stack([cv2.resize(plane, (width, len(plane))) for plane in rows])
+            above = (whole - whole[0]).astype(int)
+            part, below = wide[:, above], wide[:, np.minimum(above + 1, rows.shape[1] - 1)]
+            part += (below - part) * share[:, None].astype(np.float32)
+            self._canvas.paint(start, part)
+        self._painted, self._last_row = ready, [known[:, -1:]]
 
 
 class Layout(Protocol):
@@ -124,13 +132,19 @@ class Layout(Protocol):
 
 
 class Tiled:
-    """Overlapping tiles at the photo's own scale."""
+    """Overlapping tiles of the photo, at the scale that the model was trained on."""
 
     def __init__(self, canvas: Canvas) -> None:
         self.canvas = canvas
         card = canvas.prediction.card
         self.size = size = card.image_size
-        self.height, self.width = canvas.prediction.mask.shape
+        self.image, self.opaque, self.paint = canvas.prediction.image, canvas.opaque, canvas.paint
+        self.height, self.width = shape = scaled_size(self.image.shape, card.scale)
+        if card.scale != 1:
+            self.image = resize_photo(self.image, shape)
+            self.paint = Enlarger(canvas, self.height).paint
+            if self.opaque is not None:  # Where nothing transparent was averaged in.
+                self.opaque = resize_photo(self.opaque * np.uint8(255), shape) == 255
         self.tops, self.lefts = tile_starts(self.height, size), tile_starts(self.width, size)
         self.row_weights = blend_weights(self.tops, size)
         self.column_weights = blend_weights(self.lefts, size)
@@ -138,7 +152,7 @@ class Tiled:
         self.row = 0
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        image, opaque, size = self.canvas.prediction.image, self.canvas.opaque, self.size
+        image, opaque, size = self.image, self.opaque, self.size
         for (row, top), (column, left) in product(enumerate(self.tops), enumerate(self.lefts)):
             window = np.s_[top : top + size, left : left + size]
             tile = image[window]
@@ -169,31 +183,9 @@ class Tiled:
             top = self.tops[self.row]
             self.row += 1
             done = (self.tops[self.row] if self.row < len(self.tops) else self.height) - top
-            self.canvas.paint(top, self.strip[:, :done, : self.width])
+            self.paint(top, self.strip[:, :done, : self.width])
             self.strip[:, : self.size - done] = self.strip[:, done:]
             self.strip[:, self.size - done :] = 0
-
-
-class Shrunk:
-    """Overlapping tiles of a smaller copy, for a model that was trained on such copies."""
-
-    def __init__(self, canvas: Canvas) -> None:
-        self.canvas, photo = canvas, canvas.prediction
-        height, width = scaled_size(photo.mask.shape, photo.card.scale)
-        small = resize_photo(canvas.filled_image(), (height, width))
-        self._tiled = Tiled(Canvas(small, None, photo.card, probabilities=True))
-
-    def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        return self._tiled.tiles()
-
-    def add(self, place: Place, probabilities: Float32[np.ndarray, "s s k"]) -> None:
-        self._tiled.add(place, probabilities)
-
-    def finish(self) -> Prediction:
-        small = self._tiled.finish().probabilities
-        assert small is not None
-        self.canvas.paint_resized(small)
-        return self.canvas.prediction
 
 
 class Resized:
@@ -204,20 +196,16 @@ class Resized:
         self.size = canvas.prediction.card.image_size
 
     def tiles(self) -> Iterator[tuple[Place, Tile]]:
-        yield (0, 0), resize_photo(self.canvas.filled_image(), self.size)
+        image = self.canvas.prediction.image
+        if self.canvas.opaque is not None:
+            image = _fill_transparent(image, self.canvas.opaque)
+        yield (0, 0), resize_photo(image, self.size)
 
     def add(self, place: Place, probabilities: Float32[np.ndarray, "s s k"]) -> None:
-        self.canvas.paint_resized(probabilities)
+        Enlarger(self.canvas, self.size).paint(0, probabilities.transpose(2, 0, 1))
 
     def finish(self) -> Prediction:
         return self.canvas.prediction
-
-
-def layout_for(canvas: Canvas) -> Layout:
-    card = canvas.prediction.card
-    if card.fit == "resize":
-        return Resized(canvas)
-    return Tiled(canvas) if card.scale == 1 else Shrunk(canvas)
 
 
 def _fill_transparent(

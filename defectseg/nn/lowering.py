@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array
 
 # A user context is part of jit's cache key, so a traced function never outlives the choice.
@@ -30,7 +31,7 @@ def is_stock() -> bool:
 
 
 def named(function: Callable[P, T]) -> Callable[P, T]:
-    """Under `stock_lowering`, the call stays whole in the jaxpr, as `defectseg_<name>`.
+    """Under `stock_lowering`, the call stays whole in the jaxpr, which `call_of` then tells.
 
     Other runtimes have such an operation ready made, and the ONNX export looks for it by name.
     """
@@ -39,15 +40,22 @@ def named(function: Callable[P, T]) -> Callable[P, T]:
     def call(*args: Any, **options: Any) -> T:
         if not _stock_only.value:
             return function(*args, **options)
-        count = sum(not isinstance(arg, int) for arg in args)  # Sizes come after the arrays.
+        count = sum(not isinstance(arg, int | float) for arg in args)  # Numbers follow the arrays.
 
         def whole(*arrays: Array) -> T:
             return function(*arrays, *args[count:], **options)  # type: ignore[arg-type]
 
-        whole.__name__ = f"defectseg_{function.__name__}"
+        whole.__name__ = " ".join([f"defectseg_{function.__name__}", *map(str, args[count:])])
         return jax.jit(whole)(*args[:count])
 
     return call
+
+
+def call_of(eqn: JaxprEqn) -> tuple[str, list[float]]:
+    """`defectseg_<name>` for a `named` function's call, and the numbers that it was given."""
+    name = eqn.params.get("name", "")
+    name, *numbers = name.split() if name.startswith("defectseg_") else [name]
+    return name, [float(number) for number in numbers]
 
 
 def by_platform(*args: Any, stock: Callable[..., T], cpu: Callable[..., T]) -> T:

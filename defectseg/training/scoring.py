@@ -15,7 +15,7 @@ from defectseg.inference.runtime import predictor_factory
 from defectseg.nn.devices import Devices
 from defectseg.nn.network import Network, Weights
 from defectseg.training.hosts import Hosts
-from defectseg.training.threshold import THRESHOLDS, choose, confusions
+from defectseg.training.threshold import THRESHOLDS, choose, confusion_at, confusions
 from defectseg.training.validation import ValidationSample
 from input_pipeline.dataset import Dataset, Example, Split
 
@@ -45,12 +45,16 @@ class Scorer:
             (example.image for example in again), probabilities=True
         )
         classes = self._dataset.classes
-        own = np.zeros((2, len(THRESHOLDS), len(classes), len(classes)), np.int64)
+        own = np.zeros((2, 2, len(THRESHOLDS), len(classes), len(classes)), np.int64)
         numbers = itertools.count(self._hosts.index, self._hosts.count)
         for number, example, prediction in zip(numbers, examples, predictions, strict=False):
             assert prediction.probabilities is not None
-            own[number % 2] += confusions(example.mask, prediction.probabilities)
-        thresholds, confusion = choose(self._hosts.sum(own.ravel()).reshape(own.shape), reach)
+            shows_defect = ((example.mask > 0) & (example.mask < len(classes))).any()
+            own[int(shows_defect), number % 2] += confusions(example.mask, prediction.probabilities)
+        sound, damaged = self._hosts.sum(own.ravel()).reshape(own.shape)
+        # A defect-rich sample would make false alarms look cheaper than they are.
+        thresholds = choose(sound * self.validation.sound_weight + damaged, reach)
+        confusion = confusion_at((sound + damaged).sum(0), thresholds)
         return thresholds, score(confusion, classes, self._dataset.importance)
 
     def validate(self, weights: Weights, thresholds: Thresholds) -> Evaluation:

@@ -28,24 +28,27 @@ def confusions(
     return result
 
 
-def _f1(matrices: Int64[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
+def _f1(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
     return 2 * matrices.diagonal(0, -2, -1) / np.maximum(matrices.sum(-2) + matrices.sum(-1), 1)
 
 
-def choose(
-    halves: Int64[np.ndarray, "2 thresholds k k"], reach: float
-) -> tuple[tuple[float, ...], Int64[np.ndarray, "k k"]]:
+def choose(halves: Float[np.ndarray, "2 thresholds k k"], reach: float) -> tuple[float, ...]:
     """For each defect class, the threshold within `reach` of 0.5 that gives it the best F1.
 
     One or two photos can hold most of a class's pixels, so a threshold must beat 0.5 on each
-    half of the photos. Also returns the confusion matrix at those thresholds.
+    half of the photos.
     """
     distance = np.abs(THRESHOLDS - 0.5).round(6)
     tried = [i for i in np.argsort(distance, kind="stable") if distance[i] <= reach]
-    by_half, whole = _f1(halves[:, tried]), halves[:, tried].sum(0)
-    f1 = _f1(whole)
+    by_half, f1 = _f1(halves[:, tried]), _f1(halves[:, tried].sum(0))
     f1 = np.where((by_half > by_half[:, :1]).all(0), f1, f1[0])
     nearest = np.argmax(f1 >= f1.max(0) - _WORTHWHILE, axis=0)
-    confusion = whole[nearest, :, np.arange(len(nearest))].T
-    confusion[:, 0] = whole[0].sum(1) - confusion[:, 1:].sum(1)
-    return tuple(THRESHOLDS[tried][nearest[1:]].tolist()), confusion
+    return tuple(THRESHOLDS[tried][nearest[1:]].tolist())
+
+
+def confusion_at(
+    matrices: Int64[np.ndarray, "thresholds k k"], thresholds: tuple[float, ...]
+) -> Int64[np.ndarray, "k k"]:
+    """The confusion matrix with each defect class at its own threshold."""
+    found = matrices[np.searchsorted(THRESHOLDS, thresholds), :, range(1, matrices.shape[1])].T
+    return np.column_stack([matrices[0].sum(1) - found.sum(1), found])

@@ -35,6 +35,8 @@ class ValidationSample:
         self._side = round(data.image_size / data.scale) if data.fit == "crop" else 2**31
         self._photos, self.is_whole = list(range(len(split))), True
         self._kept: list[Example] = []
+        self.sound_weight = 1.0
+        """How many times too rare defect-free tiles are in the sample, beside the others."""
         limit = max(int(pixels // data.image_size**2), 1)
         if data.fit == "resize" and len(split) <= limit:
             return
@@ -47,6 +49,12 @@ class ValidationSample:
         in_turn = dict.fromkeys(t for row in itertools.zip_longest(*by_class) for t in row if t)
         chosen = list(dict.fromkeys([*list(in_turn)[: limit // 2], *tiles]))[:limit]
         self.is_whole, self._photos = False, sorted(tile.photo for tile in chosen)
+        damaged = set(itertools.chain(*by_class))
+        in_split, in_sample = (
+            sum(tile not in damaged for tile in group) / max(len(damaged.intersection(group)), 1)
+            for group in (tiles, chosen)
+        )
+        self.sound_weight = in_split / in_sample if in_sample else 1.0
         if data.fit == "crop":
             self._keep(chosen)
         logger.info(

@@ -45,7 +45,7 @@ def test_another_image_size_keeps_the_sites_and_crops_every_head():
     traced = jax.make_jaxpr(network.apply)(network.shapes, images)
     shapes = [aval.shape[1:] for aval in traced.out_avals[:3]]
     assert shapes == [(301, 509, 3), (151, 255, 3), (76, 128, 3)]
-    assert "name=spline" in str(traced)
+    assert "name=_spline" in str(traced)
 
 
 def test_head_sum_is_eq_9():

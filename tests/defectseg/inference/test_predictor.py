@@ -167,3 +167,13 @@ def test_a_scale_shrinks_the_photo_and_enlarges_the_answer(make_predictor, size)
     prediction = predictor.predict(photo, probabilities=True)
     np.testing.assert_allclose(prediction.probabilities, cv2.resize(answer, size[::-1]), atol=1e-4)
     assert prediction.mask.shape == size
+
+
+def test_a_shrunk_photo_keeps_its_transparent_part_out(make_predictor, paint):
+    mask, opaque = np.zeros((301, 900), np.uint8), np.ones((301, 900), bool)
+    mask[90:120, 30:240], opaque[:, 301:] = 1, False
+    predictor = make_predictor(scale=1 / 3, batch_size=1)
+    prediction = predictor.predict((paint(mask) * opaque[..., None], opaque))
+    assert (prediction.mask != mask).sum() < 0.05 * mask.sum()
+    assert not prediction.mask[:, 250:].any()
+    assert len(predictor.forward.shapes) == 2 * 3  # Of two rows of six.

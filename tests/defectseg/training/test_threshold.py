@@ -3,7 +3,10 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from defectseg.inference.card import ModelCard
-from defectseg.training.threshold import THRESHOLDS, choose, confusions
+from defectseg.training.threshold import THRESHOLDS, choose, confusion_at, confusions
+from defectseg.training.validation import ValidationSample
+from input_pipeline.config import DataConfig
+from input_pipeline.dataset import Example
 
 
 @pytest.mark.parametrize("k", [2, 4])
@@ -26,16 +29,17 @@ def test_the_threshold_moves_no_further_than_it_must_or_may(sound, defect, reach
     truth = np.uint8([[0, 0, 0, 1]])
     p = np.where(truth, defect, sound)
     matrices = confusions(truth, np.stack([1 - p, p], -1))
-    assert choose(np.stack([matrices] * 2), reach)[0] == (expected,)
+    assert choose(np.stack([matrices] * 2), reach) == (expected,)
 
 
 def test_each_class_gets_its_own_threshold_and_an_absent_one_keeps_one_half():
     truth = np.uint8([[0, 0, 1, 1, 2]])
     shares = [(1, 0.12), (2, 0.72), (1, 0.32), (1, 0.9), (2, 0.9)]
     probabilities = np.float32([[(1 - p) * np.eye(4)[0] + p * np.eye(4)[c] for c, p in shares]])
-    thresholds, confusion = choose(np.stack([confusions(truth, probabilities)] * 2), 0.45)
+    matrices = confusions(truth, probabilities)
+    thresholds = choose(np.stack([matrices] * 2), 0.45)
     assert thresholds == (0.3, 0.75, 0.5)
-    np.testing.assert_array_equal(confusion, np.diag([4, 4, 2, 0]))
+    np.testing.assert_array_equal(confusion_at(matrices, thresholds), np.diag([2, 2, 1, 0]))
     card = ModelCard(tuple("abcd"), (), 16, "crop", thresholds=thresholds)
     np.testing.assert_array_equal((probabilities * np.exp(card.offsets())).argmax(-1), truth)
 
@@ -45,4 +49,13 @@ def test_a_gain_on_one_half_of_the_photos_moves_nothing():
         return confusions(np.uint8([truth]), np.stack([1 - np.array([p]), np.array([p])], -1))
 
     wide_and_faint, noisy = photo([1] * 50, [0.32] * 50), photo([0, 1], [0.4, 0.9])
-    assert choose(np.stack([wide_and_faint, noisy]), 0.45)[0] == (0.5,)
+    assert choose(np.stack([wide_and_faint, noisy]), 0.45) == (0.5,)
+
+
+def test_a_defect_rich_sample_says_how_much_its_sound_tiles_stand_for():
+    mask = np.zeros((320, 160), np.uint8)
+    mask[0] = 1  # 10 tiles of 200.
+    split = [Example("a", np.zeros((320, 160, 3), np.uint8), mask)]
+    sample = ValidationSample(split, DataConfig(image_size=16), pixels=20 * 16**2)
+    assert sum(sample[i].mask.any() for i in range(len(sample))) == len(sample) / 2 == 10
+    assert sample.sound_weight == 19
