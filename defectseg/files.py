@@ -11,7 +11,8 @@ import filelock
 
 from input_pipeline.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this release reads. A file has the oldest version that is read rightly."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -24,8 +25,8 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False)
+def write_json(path: Path, content: dict[str, Any], version: int = 1) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=1, allow_nan=False)
     write_atomically(path, (text + "\n").encode())
 
 

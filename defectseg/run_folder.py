@@ -36,6 +36,14 @@ _LIBRARIES = (
 _ELSEWHERE = "To start another run, give a new --workdir."
 
 
+def resolve_paths(config: Config) -> None:
+    """Makes the config's paths absolute, as a run records them."""
+    config.data.path, config.init_from, config.distil.teacher = (
+        path and str(Path(path).expanduser().resolve())
+        for path in (config.data.path, config.init_from, config.distil.teacher)
+    )
+
+
 def fixed_fields(config: Config) -> dict[str, Any]:
     """The settings that must stay as they are for as long as a run lasts."""
     return {field: value for field, value in flatten(to_plain(config)) if field not in _FREE_FIELDS}

@@ -80,9 +80,14 @@ class _Sections(Config):
     model: Any
 
 
+def settled(config: Config) -> Config:
+    """A checked copy, in which each `auto` setting is fixed at its stand-in."""
+    return config_from_plain(to_plain(config))
+
+
 def validated(config: Config) -> Config:
     """A checked copy, with each value converted to its field's type. `auto` stays `auto`."""
-    copy = config_from_plain(to_plain(config))
+    copy = settled(config)
     for path in open_fields(config):
         set_field(copy, path, auto(get_field(copy, path)))
     return copy

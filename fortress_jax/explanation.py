@@ -20,7 +20,7 @@ from fortress_jax.plots import SplineUse, draw_attention, draw_splines
 from fortress_jax.tikan import TiKANLayer, tikan_sites
 from input_pipeline.errors import UserError
 from input_pipeline.photos import read_photo
-from input_pipeline.resize import resize_photo
+from input_pipeline.resize import resize_photo, scaled_size
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ def _view(photo: UInt8[np.ndarray, "h w 3"], card: ModelCard) -> UInt8[np.ndarra
     size = card.image_size
     if card.fit == "resize":
         return resize_photo(photo, size)
+    photo = resize_photo(photo, scaled_size(photo.shape, card.scale))
     top, left = (max(side - size, 0) // 2 for side in photo.shape[:2])
     tile = photo[top : top + size, left : left + size]
     return np.pad(tile, ((0, size - tile.shape[0]), (0, size - tile.shape[1]), (0, 0)), "reflect")

@@ -24,6 +24,12 @@ _BALANCED_RUN = 16
 _AUGMENT, _INJECT, _DONOR = 2, 3, 4
 
 
+def photo_bytes(train: Split, config: DataConfig) -> int:
+    """What the mean photo and its mask take in memory, once they are ready to be cropped."""
+    cropped = config.fit == "crop"
+    return int(4 * (train.mean_pixels() * config.scale**2 if cropped else config.image_size**2))
+
+
 class BatchMaker:
     """`maker(step)` is the rows `share` of that step's batch. It sees the training split only."""
 
@@ -37,10 +43,8 @@ class BatchMaker:
         self._scene = ByteCache(self._load, _bytes_of, PHOTO_MEMORY)
         self._donor = ByteCache(self._cut, _bytes_of, DONOR_MEMORY)
         crop_bytes = 4 * config.image_size**2
-        photo_bytes = crop_bytes
-        if config.fit == "crop":
-            photo_bytes = int(4 * train.mean_pixels() * config.scale**2)
-        self._order = Order.fitting(len(train), seed, photo_bytes, crop_bytes, PHOTO_MEMORY)
+        held = photo_bytes(train, config)
+        self._order = Order.fitting(len(train), seed, held, crop_bytes, PHOTO_MEMORY)
         self._photos_of = train.photos_by_class if config.balance else {}
         self._donors_of = train.photos_by_class if config.injection.enabled else {}
         if self._donors_of:

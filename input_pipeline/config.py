@@ -91,7 +91,7 @@ class DataConfig:
     image_size: Annotated[int, Ge(16), Le(8192)] = 256
     """The side of a training image, and of the tiles that photos are predicted in."""
     fit: Literal["crop", "resize"] = "crop"
-    """Whether photos are cropped at their own scale, or resized whole."""
+    """Whether photos are cropped (after shrinking by `scale`), or resized whole."""
     classes: tuple[str, ...] = ()
     """Names by index, background first. Empty takes them from the data."""
     val_fraction: Annotated[float, Gt(0), Lt(1)] = 0.15

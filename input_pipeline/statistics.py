@@ -15,9 +15,10 @@ _PHOTOS_PER_CLASS = 24
 
 @dataclass(frozen=True)
 class Statistics:
-    photos: int
     side: int
     """The median photo's shorter side, in pixels."""
+    small_side: int
+    """A tenth of the photos have a shorter side than this."""
     sound_share: float
     """The share of photos that show no defect."""
     widths: dict[str, float]
@@ -48,8 +49,8 @@ def statistics_of(split: Split) -> Statistics:
 
     measured = np.array(list(in_parallel(measure, sorted(sample))))
     return Statistics(
-        photos=len(split),
         side=int(np.median(measured[:, 0])),
+        small_side=int(np.quantile(measured[:, 0], 0.1)),
         sound_share=float(np.mean([not pixels[1:].any() for pixels in split.census.values()])),
         widths={classes[v]: float(np.nanmedian(measured[:, v])) for v in split.photos_by_class},
     )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from defectseg.inference.folder import command_of
+from defectseg.inference.prediction import Prediction
 from defectseg.inference.predictor import Predictor
 from input_pipeline.classes import IGNORE
 from input_pipeline.dataset import Example, Split
@@ -35,6 +36,21 @@ class Answers(Protocol):
     def __call__(self, examples: Iterable[Example]) -> Iterator[Answer]: ...
 
 
+def with_predictions(
+    examples: Iterable[Example], predictor: Predictor, *, probabilities: bool = False
+) -> Iterator[tuple[Example, Prediction]]:
+    """Holds only the examples whose predictions are under way."""
+    waiting: collections.deque[Example] = collections.deque()
+
+    def images() -> Iterator[np.ndarray]:
+        for example in examples:
+            waiting.append(example)
+            yield example.image
+
+    for prediction in predictor.predict_many(images(), probabilities=probabilities):
+        yield waiting.popleft(), prediction
+
+
 class ModelAnswers:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, card = predictor, predictor.card
@@ -47,15 +63,8 @@ class ModelAnswers:
             self.origin += f", at thresholds that validation chose: {list(card.thresholds)}"
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Answer]:
-        waiting: collections.deque[Example] = collections.deque()
-
-        def images() -> Iterator[np.ndarray]:
-            for example in examples:
-                waiting.append(example)
-                yield example.image
-
-        for prediction in self._predictor.predict_many(images()):
-            yield Answer(waiting.popleft(), prediction.mask, prediction.confidence)
+        for example, prediction in with_predictions(examples, self._predictor):
+            yield Answer(example, prediction.mask, prediction.confidence)
 
 
 class MaskAnswers:

@@ -16,7 +16,7 @@ class ModelCard:
     image_size: int
     """The side of the square that the model was trained on."""
     fit: Literal["crop", "resize"]
-    """How photos reached that size: cropped at native scale, or resized whole."""
+    """How photos reached that size: cropped, or resized whole."""
     fingerprint: str = ""
     """A hash of the saved model, which tells its results from another model's."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -28,7 +28,9 @@ def save_model(folder: Path, config: ModelConfig, weights: Weights, card: ModelC
         folder / WEIGHTS,
         safetensors.numpy.save({name: np.array(a, order="C") for name, a in arrays.items()}),
     )
-    write_json(folder / DESCRIPTION, {"model": to_plain(config), **card_to_plain(card)})
+    # A reader of version 1 would overlook a scale or thresholds, and predict without them.
+    version = 2 if card.scale != 1 or card.offsets().any() else 1
+    write_json(folder / DESCRIPTION, {"model": to_plain(config), **card_to_plain(card)}, version)
 
 
 def read_model(path: Path) -> SavedModel:

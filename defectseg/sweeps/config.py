@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from defectseg.config import Config
 from defectseg.recipe import load_config
+from defectseg.serialisation import settled
 from input_pipeline.errors import UserError
 
 Overrides = Mapping[str, Any]
@@ -58,7 +59,8 @@ def variants_of(sweep: Sweep, overrides: Overrides) -> list[Variant]:
         if name in variants:
             raise UserError(f"The sweep has the variant {name!r} twice. Remove one.")
         try:
-            config = load_config(sweep.recipe, {**shared, **changes})
+            # Settings that adapted to each variant would blur what its change does.
+            config = settled(load_config(sweep.recipe, {**shared, **changes}))
         except UserError as error:
             raise UserError(f"In the variant {name!r}: {error}") from None
         variants[name] = Variant(name, changes, config)

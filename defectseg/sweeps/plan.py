@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from defectseg.adaptive import open_fields
 from defectseg.config import Config
 from defectseg.files import read_json, write_json
-from defectseg.run_folder import RunFolder
+from defectseg.run_folder import RunFolder, resolve_paths
 from defectseg.serialisation import validated
 from defectseg.sweeps.config import Variant
 from defectseg.sweeps.identity import network_identity
@@ -77,24 +76,17 @@ def _of_trial(config: Config, seed: int, run: Path) -> Config:
     config.train.test_at_end = False  # The sweep scores the test split itself.
     if shared := config.train.checkpoint_dir:
         config.train.checkpoint_dir = f"{shared.rstrip('/')}/{run.parent.name}/{run.name}"
-    config.init_from, config.distil.teacher = (  # As the run records them.
-        path and str(Path(path).expanduser().resolve())
-        for path in (config.init_from, config.distil.teacher)
-    )
+    resolve_paths(config)
     return config
 
 
 def _identity(name: str, config: Config, dataset: Dataset) -> Any:
-    # A setting that is left to `train` equals its stand-in, but need not end up as that.
-    left_open = list(open_fields(config))
-    if any(path.startswith(("model.", "data.image_size")) for path in left_open):
-        return config, left_open
     try:
         network = network_identity(config.model, len(dataset.classes), config.data.image_size)
     except Exception:  # Its trials meet the same fault, and record it.
         logger.debug("The variant %r cannot be built.", name, exc_info=True)
         return name
-    return network, vars(config) | {"model": None}, left_open
+    return network, vars(config) | {"model": None}
 
 
 def _folder_name(variant: str) -> str:

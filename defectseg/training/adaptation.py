@@ -13,10 +13,9 @@ from defectseg.adaptive import get_field, open_fields, set_field
 from defectseg.config import Config
 from defectseg.inference.model_folder import read_folder
 from defectseg.nn.network import Network
-from defectseg.run_folder import RunFolder
-from defectseg.serialisation import config_from_plain, to_plain
-from input_pipeline.batches import PHOTO_MEMORY
-from input_pipeline.dataset import Dataset
+from defectseg.serialisation import settled
+from input_pipeline.batches import PHOTO_MEMORY, photo_bytes
+from input_pipeline.dataset import Dataset, Split
 from input_pipeline.inspection import cores
 from input_pipeline.statistics import Statistics, statistics_of
 
@@ -26,6 +25,7 @@ _SHRINK_FACTORS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16)
 # Shrinking gives the network more context and more defects for its time, and costs the thinnest
 # class its edges. These are that class's least width and a photo's least side, in pixels.
 _ON_ACCELERATORS, _ON_CPUS, _ON_CPUS_WITH_WIDE_CLASSES = (6.0, 256), (4.0, 160), (2.5, 160)
+_LEAST_SMALL_SIDE = 64
 _WIDE_RATIO = 4
 _WIDEST_FOR_SMALL_CROPS = 32
 # Below this, more steps of a half-width network beat fewer of the whole one.
@@ -50,23 +50,19 @@ class Choice(NamedTuple):
 
 
 def adapted(
-    config: Config, dataset: Dataset, folder: RunFolder | None = None, on: Hardware | None = None
+    config: Config, dataset: Dataset, begun: Config | None = None, on: Hardware | None = None
 ) -> Config:
-    """A copy with nothing left open. A run that `folder` has begun keeps what it began with.
-
-    The folder must have accepted the config.
-    """
-    result, wanted = config_from_plain(to_plain(config)), set(open_fields(config))
+    """A copy with nothing left open. A run that has `begun` keeps what it began with."""
+    result, wanted = settled(config), set(open_fields(config))
     if dataset.generated:  # Another size would be other images.
         wanted.discard("data.image_size")
-    if wanted and folder and folder.description.exists() and folder.has_progress():
-        begun = folder.config()
+    if begun:
         for path in wanted:
             set_field(result, path, get_field(begun, path))
     elif wanted:
-        found = statistics_of(dataset.splits["train"])
+        train, on = dataset.splits["train"], on or Hardware.present()
         # Each rule sees what the earlier ones chose, and what the user set.
-        for path, value, reason in _choices(result, wanted, found, on or Hardware.present()):
+        for path, value, reason in _choices(result, wanted, train, on):
             if path in wanted:
                 set_field(result, path, value)
                 logger.info("Chose %s=%s: %s.", path, _as_flag(value), reason)
@@ -77,11 +73,12 @@ def _as_flag(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def _choices(config: Config, wanted: set[str], found: Statistics, on: Hardware) -> Iterator[Choice]:
+def _choices(config: Config, wanted: set[str], train: Split, on: Hardware) -> Iterator[Choice]:
+    found = statistics_of(train)
     if config.data.fit == "crop":
         yield _scale(config, found, on)
         yield _image_size(config, found, on)
-    yield _balance(config, found)
+    yield _balance(config, train, found)
     if len(found.widths) > 1:
         yield Choice("loss.rarity", 0.5, "with several classes, the rare ones would die out")
         yield Choice("loss.tversky_beta", 0.5, "rarity already favours recall")
@@ -123,7 +120,7 @@ def _scale(config: Config, found: Statistics, on: Hardware) -> Choice:
     thinnest, widest = min(found.widths.values(), default=0), max(found.widths.values(), default=0)
     on_cpus = _ON_CPUS_WITH_WIDE_CLASSES if widest > _WIDE_RATIO * thinnest else _ON_CPUS
     width, side = _ON_ACCELERATORS if on.accelerators else on_cpus
-    limit = max(min(thinnest / width, found.side / side), 1)
+    limit = max(min(thinnest / width, found.side / side, found.small_side / _LEAST_SMALL_SIDE), 1)
     factor = max(factor for factor in _SHRINK_FACTORS if factor <= limit)
     reason = f"photos are {found.side} px, and the thinnest class is {thinnest:.1f} px wide"
     return Choice("data.scale", round(1 / factor, 4), reason)
@@ -140,10 +137,8 @@ def _image_size(config: Config, found: Statistics, on: Hardware) -> Choice:
     return Choice("data.image_size", size, reason)
 
 
-def _balance(config: Config, found: Statistics) -> Choice:
-    side = found.side * config.data.scale if config.data.fit == "crop" else config.data.image_size
-    # Four bytes a pixel, on photos half again as long as wide.
-    if 6 * side**2 * found.photos > PHOTO_MEMORY:
+def _balance(config: Config, train: Split, found: Statistics) -> Choice:
+    if len(train) * photo_bytes(train, config.data) > PHOTO_MEMORY:
         return Choice("data.balance", 0.0, "the photos are too many to keep in memory")
     if len(found.widths) > 1:
         return Choice("data.balance", 0.5, f"there are {len(found.widths)} defect classes")

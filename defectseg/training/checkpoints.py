@@ -1,5 +1,6 @@
 """The latest and the best training state, kept by Orbax."""
 
+import json
 import os
 import shutil
 from collections.abc import Sequence
@@ -9,8 +10,11 @@ from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
+from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
+from defectseg.config import Config
+from defectseg.serialisation import config_from_plain
 from defectseg.training.step import State
 from input_pipeline.errors import UserError
 
@@ -34,6 +38,16 @@ class Position:
     finished: bool = False
     thresholds: Sequence[float] = ()
     """Of the best model."""
+
+
+def latest_config(folder: str) -> Config | None:
+    """That of the newest checkpoint in a folder. It is read without waiting for other hosts."""
+    place = epath.Path(folder).expanduser()
+    steps = [int(path.name) for path in place.glob("*") if path.name.isdigit()]
+    for step in sorted(steps, reverse=True):
+        if (run := place / str(step) / "run" / "metadata").exists():
+            return config_from_plain(json.loads(run.read_text())["config"])
+    return None
 
 
 class Checkpoints:

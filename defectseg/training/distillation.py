@@ -30,6 +30,7 @@ class Teacher:
         def logits(weights: Weights, images: UInt8[Array, "b h w 3"]) -> Float[Array, "b h w k"]:
             return saved.network.apply(weights, images, dtype)[0].logits[..., order]
 
+        self.fingerprint = saved.card.fingerprint
         self._weights = jax.device_put(saved.weights, devices.replicated)
         self._logits = devices.jit(logits, config.train.precision, out_shardings=devices.by_batch)
 

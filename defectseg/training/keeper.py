@@ -24,7 +24,10 @@ logger = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, config: Config, dataset: Dataset, folder: RunFolder, hosts: Hosts) -> None:
+    def __init__(
+        self, config: Config, dataset: Dataset, folder: RunFolder, hosts: Hosts, teacher: str | None
+    ) -> None:
+        """`teacher` is the fingerprint of the model that the run learns from, if any."""
         data = config.data
         self.card = ModelCard(
             dataset.classes,
@@ -36,7 +39,7 @@ class Keeper:
         )
         self.network = Network(config.model, len(dataset.classes), data.image_size)
         self._config, self._folder, self._hosts = config, folder, hosts
-        self._signature = dataset.signatures[0]
+        self._signature, self._teacher = dataset.signatures[0], teacher
         self._place = epath.Path(config.train.checkpoint_dir or folder.checkpoints).expanduser()
         if hosts.is_writer:
             self._place.mkdir(parents=True, exist_ok=True)
@@ -47,7 +50,7 @@ class Keeper:
                     f"Not every host can reach {self._place}. Put --workdir on a shared disk, "
                     "or set train.checkpoint_dir."
                 )
-        run = {"config": to_plain(config), "data_signature": self._signature}
+        run = {"config": to_plain(config), "data_signature": self._signature, "teacher": teacher}
         self.checkpoints = Checkpoints(self._place, run)
 
     def open(self) -> tuple[State, Position]:
@@ -63,6 +66,11 @@ class Keeper:
         refuse_changes(config_from_plain(run["config"]), self._config, self._place)
         if run["data_signature"] != self._signature:
             raise UserError(f"{self._place} holds a run on other data. Choose another folder.")
+        if run.get("teacher") != self._teacher:
+            raise UserError(
+                f"The model in {self._config.distil.teacher} is not the teacher that this run "
+                "began with. Put that one back, or give a new --workdir."
+            )
         state, position = self._restore(latest)
         logger.info("%s at step %d.", "Finished" if position.finished else "Resuming", latest)
         if position.best_step is not None:

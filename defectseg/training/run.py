@@ -15,9 +15,10 @@ from defectseg.files import write_json
 from defectseg.nn.devices import Devices
 from defectseg.registry import ModelConfig
 from defectseg.reporting.training import draw_samples
-from defectseg.run_folder import RunFolder, fixed_fields
+from defectseg.run_folder import RunFolder, fixed_fields, refuse_changes, resolve_paths
 from defectseg.serialisation import validated
 from defectseg.training.adaptation import adapted
+from defectseg.training.checkpoints import latest_config
 from defectseg.training.hosts import Hosts
 from defectseg.training.trainer import Trainer
 from input_pipeline.dataset import open_dataset
@@ -40,10 +41,7 @@ class TrainResult:
 def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
     """Trains in `workdir` (by default `runs/<config.name>`), or resumes the run that is there."""
     started, config = time.monotonic(), validated(config)
-    config.data.path, config.init_from, config.distil.teacher = (
-        path and str(Path(path).expanduser().resolve())
-        for path in (config.data.path, config.init_from, config.distil.teacher)
-    )
+    resolve_paths(config)
     folder = RunFolder(workdir or Path("runs") / (config.name or config.model.name))
     if config.train.batch_size < (least := config.model.min_batch_size()):
         raise UserError(
@@ -52,7 +50,7 @@ def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
     with Hosts(Devices.for_batch(jax.device_count())).together():
         folder.check_config(config)
         dataset = open_dataset(config.data)
-        config = adapted(config, dataset, folder)
+        config = adapted(config, dataset, _begun(config, folder))
     hosts = Hosts(Devices.for_batch(config.train.batch_size))
     record = dataset.record()
     hosts.require_same(record, "data")
@@ -72,6 +70,17 @@ def train(config: Config, workdir: str | Path | None = None) -> TrainResult:
         stack.enter_context(_log_above_progress_bar())
         trainer.run()
         return _report(trainer, folder)
+
+
+def _begun(config: Config, folder: RunFolder) -> Config | None:
+    """The config of the run that this one resumes, which a new host finds in the checkpoints."""
+    if folder.description.exists() and folder.has_progress():
+        return folder.config()
+    place = config.train.checkpoint_dir
+    if place and (begun := latest_config(place)):
+        refuse_changes(begun, config, place)
+        return begun
+    return None
 
 
 def _describe(model: ModelConfig, image_size: int, where: str) -> None:

@@ -1,13 +1,13 @@
 """Scores weights during a run. Each host predicts its share of the photos on its own devices."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 
 from defectseg.config import Config
+from defectseg.evaluation.answers import with_predictions
 from defectseg.evaluation.metrics import Scores, score
 from defectseg.evaluation.protocol import Evaluation, evaluate_examples
 from defectseg.inference.card import ModelCard
@@ -40,17 +40,15 @@ class Scorer:
         """The best thresholds within `reach` of one half, and the validation scores there."""
         if not reach:
             return (), self.validate(weights, ()).scores
-        examples, again = itertools.tee(self._share(self.validation))
-        predictions = self.predictor(jax.device_get(weights), ()).predict_many(
-            (example.image for example in again), probabilities=True
-        )
+        predictor = self.predictor(jax.device_get(weights), ())
+        pairs = with_predictions(self._share(self.validation), predictor, probabilities=True)
         classes = self._dataset.classes
         own = np.zeros((2, 2, len(THRESHOLDS), len(classes), len(classes)), np.int64)
-        numbers = itertools.count(self._hosts.index, self._hosts.count)
-        for number, example, prediction in zip(numbers, examples, predictions, strict=False):
+        halves = self.validation.halves()[self._hosts.index :: self._hosts.count]
+        for half, (example, prediction) in zip(halves, pairs, strict=True):
             assert prediction.probabilities is not None
             shows_defect = ((example.mask > 0) & (example.mask < len(classes))).any()
-            own[int(shows_defect), number % 2] += confusions(example.mask, prediction.probabilities)
+            own[int(shows_defect), half] += confusions(example.mask, prediction.probabilities)
         sound, damaged = self._hosts.sum(own.ravel()).reshape(own.shape)
         # A defect-rich sample would make false alarms look cheaper than they are.
         thresholds = choose(sound * self.validation.sound_weight + damaged, reach)

@@ -6,6 +6,7 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from input_pipeline.config import DataConfig
 from input_pipeline.dataset import IGNORE, Example, Split
@@ -14,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 # A sample is drawn from photos that hold at least this many times its tiles, where there are any.
 _CANDIDATES_PER_TILE = 50
+# Tiles are held and scored at the photos' own size, however far the model shrinks them.
+_UNSHRUNK_PIXELS = 100e6
 
 
 class _Tile(NamedTuple):
@@ -38,6 +41,8 @@ class ValidationSample:
         self.sound_weight = 1.0
         """How many times too rare defect-free tiles are in the sample, beside the others."""
         limit = max(int(pixels // data.image_size**2), 1)
+        if data.fit == "crop":
+            limit = min(limit, max(int(max(pixels, _UNSHRUNK_PIXELS) // self._side**2), 1))
         if data.fit == "resize" and len(split) <= limit:
             return
         random = np.random.default_rng(data.split_seed)
@@ -87,6 +92,10 @@ class ValidationSample:
                 self._kept.append(
                     Example(example.name, example.image[at].copy(), example.mask[at].copy())
                 )
+
+    def halves(self) -> Int[np.ndarray, " n"]:
+        """0 or 1 for each example, and the same for all tiles of a photo."""
+        return np.unique(self._photos, return_inverse=True)[1] % 2
 
     def __len__(self) -> int:
         return len(self._photos)

@@ -28,3 +28,13 @@ def test_a_version_1_run_resumes_and_is_scored(tmp_path):
     assert result.steps == 12
     assert (run / "metrics.jsonl").read_text().startswith(log)
     assert defectseg.evaluate(run).scores.miou == pytest.approx(result.evaluation.scores.miou)
+
+
+def test_a_version_2_model_shrinks_photos_and_moves_the_odds(tmp_path):
+    shutil.copy(V1 / "model/weights.safetensors", tmp_path)
+    shutil.copy(V1.with_name("v2") / "model.json", tmp_path)
+    doubled = PHOTO.repeat(2, axis=0).repeat(2, axis=1)
+    found = defectseg.load(tmp_path, precision="float32").predict(doubled, probabilities=True)
+    # Enlarging leaves a corner as it was.
+    odds = np.load(V1.with_name("v1_probabilities.npy"))[0, 0] * [1, 4, 1, 1, 1 / 4]
+    np.testing.assert_allclose(found.probabilities[0, 0], odds / odds.sum(), atol=1e-5)

@@ -25,5 +25,5 @@ def test_statistics_of_a_folder(data):
         data.save(f"train/images/{i}.png", data.photo(i))
         data.save(f"train/masks/{i}.png", np.zeros((40, 56), np.uint8))
     found = statistics_of(data.open().splits["train"])
-    assert (found.photos, found.side, found.sound_share) == (8, 40, 0.25)
+    assert (found.small_side, found.side, found.sound_share) == (40, 40, 0.25)
     assert list(found.widths.values()) == pytest.approx([2 * 120 / (44 * np.pi / 4)] * 2)

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from defectseg.adaptive import auto
+from defectseg.adaptive import open_fields
 from defectseg.files import read_json, write_json
 from defectseg.run_folder import RunFolder
 from defectseg.serialisation import flatten, to_plain
 from defectseg.sweeps.config import Sweep, variants_of
-from defectseg.sweeps.plan import plan
 from defectseg.sweeps.run import sweep
 from input_pipeline.errors import UserError
 
@@ -49,8 +48,6 @@ def test_trials_are_kept_although_the_config_has_gained_fields(released, tmp_pat
     declared, run, config = released
     stored = dict(flatten(read_json(run / "run.json")["config"]))
     assert dict(flatten(to_plain(config))).keys() > stored.keys()
-    # A setting that the recipe now leaves to `train` is reported as the run had it.
-    config.train.batch_size = auto(7)
     result = sweep(declared, tmp_path)
     assert [(row["status"], row["val_foreground_f1"]) for row in result.rows] == [("done", 0.625)]
     assert f"8 steps of {stored['train.batch_size']} 32x32" in result.table
@@ -74,7 +71,6 @@ def test_a_report_made_while_a_run_is_away_loses_nothing(released, tmp_path):
     assert sweep(declared, tmp_path).rows[0]["status"] == "done"
 
 
-def test_an_open_setting_is_not_the_twin_of_its_stand_in(tiny, tmp_path):
-    variants = variants_of(Sweep("quickstart", tiny, {"fixed": {}, "open": {}, "twin": {}}), {})
-    variants[1].config.train.batch_size = auto(variants[0].config.train.batch_size)
-    assert [trial.same_as for trial in plan(variants, [0], tmp_path)] == [None, None, "fixed"]
+def test_a_sweep_leaves_no_setting_to_adapt():
+    (variant,) = variants_of(Sweep("fortress_custom"), {})
+    assert not list(open_fields(variant.config))

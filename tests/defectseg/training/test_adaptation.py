@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -57,6 +59,16 @@ def test_only_a_short_run_on_a_cpu_narrows_the_network(tmp_path, minutes, on, wi
     assert config.model.widths[0] == width
 
 
+def test_small_photos_among_large_ones_are_not_shrunk_away(tmp_path):
+    for kind in ("images", "masks"):
+        small = draw(tmp_path / "small", 130, [20]) / "train" / kind
+        for name in "01":
+            (small / f"{name}.png").rename(
+                draw(tmp_path / "mixed", 1000, [20]) / "train" / kind / f"x{name}.png"
+            )
+    assert plan(tmp_path / "mixed", CPU).data.scale == 0.5
+
+
 def test_a_large_model_gets_adamw_on_a_cpu(tmp_path):
     root = draw(tmp_path, 64, [3])
     optimisers = [plan(root, on, {"model": "unet"}).train.optimiser for on in (CPU, GPUS)]
@@ -74,17 +86,21 @@ def test_what_the_user_sets_is_kept_even_where_it_equals_the_stand_in(tmp_path):
 def test_an_adapted_run_resumes_as_it_began_and_teaches_another(tmp_path, monkeypatch):
     root, run = draw(tmp_path / "data", 400, [9, 30]), tmp_path / "run"
     small = {"model.widths": (4, 8), "model.attention.mode": "none", "data.image_size": 32}
-    small |= {"data.path": root, "train.max_steps": 2}
+    small |= {"data.path": root, "train.max_steps": 2, "train.checkpoint_dir": tmp_path / "shared"}
     monkeypatch.setattr(Hardware, "present", lambda: CPU)
     first = defectseg.train(load_config("fortress_custom", small), run)
     card = defectseg.load(run).card
     assert (card.scale, len(card.thresholds)) == (0.5, 2)
     assert defectseg.evaluate(run, split="val").scores == first.evaluation.scores
 
-    begun = RunFolder(run).config()
+    assert load_config(run / "run.json") == RunFolder(run).config()
+    assert json.loads((run / "model/model.json").read_text())["format_version"] == 2
+
+    # Other hardware would choose otherwise, and a new host has nothing but the checkpoints.
     monkeypatch.setattr(Hardware, "present", lambda: GPUS)
-    for config in (load_config("fortress_custom", small), load_config(run / "run.json")):
-        assert adapted(config, open_dataset(config.data), RunFolder(run)) == begun
+    elsewhere = tmp_path / "elsewhere"
+    defectseg.train(load_config("fortress_custom", small), elsewhere)
+    assert RunFolder(elsewhere).config() == RunFolder(run).config()
     assert plan(root, GPUS).data.scale < 1
     assert (
         plan(root, GPUS).data.scale != plan(root, GPUS, {"distil.teacher": run}).data.scale == 0.5

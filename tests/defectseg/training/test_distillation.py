@@ -5,6 +5,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from scipy.special import rel_entr, softmax
 
 import defectseg
@@ -30,12 +31,20 @@ def test_the_divergence_is_scipys():
 
 
 def test_the_teacher_adds_to_the_loss_of_a_run(tiny, tiny_run, tmp_path):
-    defectseg.train(student(tiny, tiny_run.workdir), tmp_path)
+    teacher = shutil.copytree(tiny_run.workdir / "model", tmp_path / "teacher")
+    defectseg.train(student(tiny, teacher), tmp_path / "run")
     taught, alone = (
         json.loads((run / "metrics.jsonl").read_text().splitlines()[0])["train/loss"]
-        for run in (tmp_path, tiny_run.workdir)
+        for run in (tmp_path / "run", tiny_run.workdir)
     )
     assert taught > alone
+
+    weights = load_file(teacher / "weights.safetensors")
+    save_file(
+        {name: np.array(2 * a) for name, a in weights.items()}, teacher / "weights.safetensors"
+    )
+    with pytest.raises(UserError, match="not the teacher"):
+        defectseg.train(student(tiny, teacher), tmp_path / "run")
 
 
 def test_classes_are_matched_by_name(tiny, tiny_run, tmp_path):

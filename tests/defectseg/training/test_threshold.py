@@ -59,3 +59,14 @@ def test_a_defect_rich_sample_says_how_much_its_sound_tiles_stand_for():
     sample = ValidationSample(split, DataConfig(image_size=16), pixels=20 * 16**2)
     assert sum(sample[i].mask.any() for i in range(len(sample))) == len(sample) / 2 == 10
     assert sample.sound_weight == 19
+
+
+def test_a_sample_of_shrunk_photos_is_bounded_and_keeps_a_photo_in_one_half():
+    mask = np.broadcast_to(np.uint8(1), (3072, 4608))
+    split = [
+        Example(str(i), np.broadcast_to(mask[..., None], (*mask.shape, 1)), mask) for i in range(9)
+    ]
+    sample = ValidationSample(split, DataConfig(image_size=96, scale=1 / 16), pixels=6e6)
+    assert 90e6 < sum(sample[i].mask.size for i in range(len(sample))) <= 100e6
+    halves = {(sample[i].name, half) for i, half in enumerate(sample.halves())}
+    assert sorted(halves) == [(str(i), i % 2) for i in range(9)]
