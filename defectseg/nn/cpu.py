@@ -10,8 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-# JAX 0.10 drops optimisation barriers before it fuses, unless this pass is off.
-COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+COMPILER_OPTIONS = {
+    # JAX 0.10 drops optimisation barriers before it fuses, unless this pass is off.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # XLA's default leaves half of an AVX-512 register unused. Other CPUs keep their own width.
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 _NOT_WORTH_TRANSPOSING = range(5, 128)  # Channels.
 

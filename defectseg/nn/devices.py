@@ -3,7 +3,6 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -75,13 +74,8 @@ def gains_from_bfloat16(device: jax.Device) -> bool:
         # NVIDIA from Ampere on; Colab's T4 (7.5) only emulates it. AMD's have names, not numbers.
         major = str(device.compute_capability).partition(".")[0]
         return major.isdigit() and int(major) >= 8
-    # XLA uses a CPU's bfloat16 instructions from JAX 0.12 on.
-    cpuinfo = Path("/proc/cpuinfo")
-    return (
-        jax.__version_info__ >= (0, 12)
-        and cpuinfo.exists()
-        and "avx512_bf16" in cpuinfo.read_text()
-    )
+    # Even with bfloat16 instructions, a CPU loses more in converting than its products gain.
+    return False
 
 
 @functools.cache
