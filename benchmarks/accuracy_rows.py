@@ -53,8 +53,8 @@ _TILE_TEACHER = Row("magnetic_tile", "fortress_pretrained", 10)
 ROWS = (
     Row("deepcrack", PEER, 10),
     Row("deepcrack", "fortress_custom", 10, seeds=(0, 1, 2)),
+    Row("deepcrack", "fortress_custom", 2),
     Row("deepcrack", "fortress_pretrained", 10),
-    Row("deepcrack", "fortress_custom", 3),
     Row("deepcrack", "ccsn_custom", 5),
     Row("deepcrack", "fortress_custom", 5, overrides={"model": "unet"}),
     Row("crackforest", PEER, 10),
@@ -64,6 +64,8 @@ ROWS = (
     Row("magnetic_tile", "fortress_custom", 5),
     Row("magnetic_tile", "fortress_custom", 5, overrides={"data.injection.enabled": True}),
     Row("magnetic_tile", "fortress_custom", 5, overrides={"distil.teacher": _TILE_TEACHER}),
+    Row("mdmcs", PEER, 5),
+    Row("mdmcs", "fortress_pretrained", 5),
 )
 
 

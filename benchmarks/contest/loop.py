@@ -13,7 +13,7 @@ from defectseg.run_folder import RunFolder
 from input_pipeline.config import DataConfig
 from input_pipeline.dataset import open_dataset
 
-# Validation and its checkpoint are shared among this many steps, as in the custom recipes.
+# Validation and its checkpoint are shared among this many steps, as in fortress_fixed.
 _STEPS_PER_EPOCH = 200
 _STEPS_PER_LOG_ROW = 10
 _BARE_TURNS = 4

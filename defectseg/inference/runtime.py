@@ -15,6 +15,7 @@ from defectseg.inference.predictor import Predictor
 from defectseg.inference.saved_model import read_model
 from defectseg.nn.devices import Devices
 from defectseg.nn.network import Network, Weights
+from defectseg.nn.normalisation import softmax
 from defectseg.registry import import_models
 
 
@@ -26,7 +27,7 @@ def probabilities(
     dtype: jax.typing.DTypeLike = jnp.float32,
 ) -> Float32[Array, "b s s classes"]:
     """What a saved model computes, with its card's `offsets`."""
-    return jax.nn.softmax(network.apply(weights, tiles, dtype)[0].logits + offsets)
+    return softmax(network.apply(weights, tiles, dtype)[0].logits + offsets)
 
 
 def predictor_factory(

@@ -4,6 +4,7 @@ XLA's grouped convolution is a scalar loop there, 50 times slower than the same 
 shifted products. These functions are reached through `defectseg.nn.lowering` only.
 """
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -17,7 +18,8 @@ COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 
-_NOT_WORTH_TRANSPOSING = range(5, 128)  # Channels.
+_FEW_CHANNELS = 4
+_NOT_WORTH_TRANSPOSING = range(_FEW_CHANNELS + 1, 128)
 
 
 def channel_sums(*terms: Float[Array, "b h w c"], rows: int = 8) -> list[Float[Array, " c"]]:
@@ -63,7 +65,12 @@ def depthwise_gradients(
 
 
 def pointwise(x: Float[Array, "b h w c"], kernel: Float[Array, "c d"]) -> Float[Array, "b h w d"]:
-    return jax.lax.optimization_barrier(x) @ kernel
+    x = jax.lax.optimization_barrier(x)
+    if len(kernel) <= _FEW_CHANNELS:
+        # As a sum it is fused into its readers, and the wide result is never written out.
+        products = [x[..., n, None] * row for n, row in enumerate(kernel.astype(jnp.float32))]
+        return sum(products[1:], products[0]).astype(x.dtype)
+    return x @ kernel
 
 
 def summed_products(x: Float[Array, "*b n c"], g: Float[Array, "*b n d"]) -> Float[Array, "*b c d"]:
@@ -86,3 +93,10 @@ def pointwise_gradients(
     parts = len(x) if x.shape[1] * x.shape[2] >= 8 * max(kernel.shape) else 1
     flat = [a.reshape(parts, -1, a.shape[-1]) for a in (x, g)]
     return g @ kernel.T, summed_products(*flat).sum(0)
+
+
+def softmax(logits: Float[Array, "*b k"]) -> Float[Array, "*b k"]:
+    """Class by class, since a handful of classes is too short an axis to vectorise along."""
+    planes = jax.lax.optimization_barrier(jnp.moveaxis(logits, -1, 0))
+    powers = jax.lax.optimization_barrier(jnp.exp(planes - functools.reduce(jnp.maximum, planes)))
+    return jnp.moveaxis(powers / functools.reduce(jnp.add, powers), 0, -1)

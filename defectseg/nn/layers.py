@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.convolutions import conv, conv_transpose, depthwise, separable
-from defectseg.nn.lowering import by_platform
+from defectseg.nn.lowering import by_platform, stored_in_training
 
 Map = Float[Array, "b h w c"]
 Maps = Map | tuple[Float[Array, "b h w _"], ...]
@@ -34,8 +34,7 @@ def _reading(x: Maps, convolution: Callable[..., Map], *kernels: Array) -> Map:
     def apart(parts: tuple[Array, ...], *kernels: Array) -> Map:
         ends = np.cumsum([part.shape[-1] for part in parts[:-1]], dtype=int)
         terms = list(map(convolution, parts, *(jnp.split(k, ends, axis=2) for k in kernels)))
-        # Without the barrier, each term would be kept for the backward pass.
-        return jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
+        return stored_in_training(sum(terms[1:], terms[0]))
 
     return by_platform(x, *kernels, stock=joined, cpu=apart)
 

@@ -70,6 +70,17 @@ def stored(*arrays: Array) -> tuple[Array, ...]:
     return by_platform(*arrays, stock=lambda *a: a, cpu=lambda *a: jax.lax.optimization_barrier(a))
 
 
+@jax.custom_jvp
+def stored_in_training(x: Array) -> Array:
+    """The same array. A backward pass keeps it, and not what it was made from."""
+    return x
+
+
+stored_in_training.defjvp(
+    lambda primals, tangents: jax.jvp(jax.lax.optimization_barrier, primals, tangents)
+)
+
+
 def recomputing(function: Callable[..., Array], x: Array, *kernels: Array) -> Array:
     """`function(x, *kernels)`. On a CPU, its backward pass recomputes what it needs from x.
 

@@ -25,6 +25,10 @@ def channel_sums(*terms: Map, rows: int = 8) -> list[Vector]:
     )
 
 
+def softmax(logits: Float[Array, "b h w k"]) -> Float[Array, "b h w k"]:
+    return by_platform(logits, stock=jax.nn.softmax, cpu=cpu.softmax)
+
+
 def normalise(x: Map, mean: Vector, var: Vector, scale: Vector, bias: Vector, relu: bool) -> Map:
     y = (x - mean) * (scale * jax.lax.rsqrt(var + EPSILON)) + bias
     return (jax.nn.relu(y) if relu else y).astype(x.dtype)

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from flax import nnx
 
 from defectseg.nn import convolutions
 from defectseg.nn.convolutions import conv_transpose, depthwise, pointwise, separable
 from defectseg.nn.layers import Conv, SeparableConv, side_by_side
-from defectseg.nn.normalisation import BatchNorm, batch_norm
+from defectseg.nn.normalisation import BatchNorm, batch_norm, softmax
 from defectseg.nn.pooling import max_pool
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -132,3 +133,11 @@ def test_only_a_cpu_gets_the_workaround(platform, convolutions):
     module = export(draw(2, 8, 8, 3), draw(3, 3, 3)).mlir_module()
     assert module.count("stablehlo.convolution") == convolutions
     assert ("optimization_barrier" in module) == (platform == "cpu")
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+def test_softmax_matches_scipy_where_exponentials_would_overflow(classes):
+    logits = 200 * np.random.default_rng(0).standard_normal((2, 3, 5, classes), np.float32)
+    logits[0] /= 200
+    expected = scipy.special.softmax(logits.astype(np.float64), axis=-1)
+    np.testing.assert_allclose(jax.jit(softmax)(logits), expected, atol=1e-6)
