@@ -54,9 +54,8 @@ class Trainer(contextlib.ExitStack):
             self._teacher = (
                 Teacher(config, dataset, hosts.devices) if config.distil.teacher else None
             )
-        self.keeper = Keeper(
-            config, dataset, folder, hosts, self._teacher and self._teacher.fingerprint
-        )
+        fingerprint = self._teacher.fingerprint if self._teacher else None
+        self.keeper = Keeper(config, dataset, folder, hosts, fingerprint)
         self.callback(self.keeper.checkpoints.close)
         self.state, self.position = self.keeper.open()
         self.step = train_step(self.keeper.network, config, weighting, hosts.devices)
