@@ -9,7 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 # XLA takes a step's temporaries as one aligned block. glibc asks for a little more than that and
 # caches the offcuts, so the freed block is often too small for the next step's, and about three
 # end up resident.
-_LARGEST_KEPT_BYTES = 2_500_000_000
+_LARGEST_KEPT_BYTES = 2_000_000_000
 _ALIGNMENT_SLACK = 96
 
 _libc: ctypes.CDLL | None = None

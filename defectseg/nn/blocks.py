@@ -9,15 +9,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from defectseg.nn.layers import Conv
-from defectseg.nn.lowering import named
+from defectseg.nn.lowering import named, recomputing
 from defectseg.nn.normalisation import BatchNorm
 
 
 @named
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The exact GELU. `jax.nn.gelu` takes it from erfc, which costs several times what erf does."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+    def exact(x: Array) -> Array:
+        wide = x.astype(jnp.float32)
+        return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+    return recomputing(exact, x)
 
 
 class ConvNorm(nnx.Module):

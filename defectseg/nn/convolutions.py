@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from defectseg.nn import cpu, cpu_dense, cpu_winograd, unfolding
-from defectseg.nn.lowering import Operation, convolve, is_stock, named, recomputing
+from defectseg.nn.lowering import Gradients, Operation, convolve, is_stock, named, recomputing
 
 _LARGEST_KEPT_ELEMENTS = 10_000_000
 
@@ -38,10 +38,14 @@ def _keeping_little(function: Callable[..., Array], x: Array, *kernels: Array) -
 
 
 def _winograd(x: Array, kernel: Array, stock: Operation) -> Array:
+    forward: Operation = cpu_winograd.conv
+    gradients: Gradients = cpu_winograd.gradients
+    if kernel.ndim == 5:  # Each image has its own.
+        forward = functools.partial(cpu.by_image, forward)
+        gradients = functools.partial(cpu.by_image, gradients)
+
     def operation(x: Array, kernel: Array) -> Array:
-        return convolve(
-            x, kernel, stock=stock, cpu=cpu_winograd.conv, cpu_gradients=cpu_winograd.gradients
-        )
+        return convolve(x, kernel, stock=stock, cpu=forward, cpu_gradients=gradients)
 
     return _keeping_little(operation, x, kernel)
 
@@ -146,4 +150,8 @@ def conv_transpose(
     def gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
         return _stock(g, kernel.mT, stride=2), cpu_dense.strided_kernel_gradient(g, x, size).mT
 
-    return convolve(x, kernel, stock=stock, cpu=cpu_dense.transposed, cpu_gradients=gradients)
+    def forward(x: Array, kernel: Array) -> Array:
+        # Otherwise the backward pass keeps the map both before and after its shuffle.
+        return jax.lax.optimization_barrier(cpu_dense.transposed(x, kernel))
+
+    return convolve(x, kernel, stock=stock, cpu=forward, cpu_gradients=gradients)

@@ -5,7 +5,8 @@ shifted products. These functions are reached through `defectseg.nn.lowering` on
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,9 @@ COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
 }
 
+T = TypeVar("T")
+
+_FEW_IMAGES, _FEW_ELEMENTS = 4, 4_000_000
 _FEW_CHANNELS = 4
 _NOT_WORTH_TRANSPOSING = range(_FEW_CHANNELS + 1, 128)
 
@@ -38,6 +42,27 @@ def channel_sums(*terms: Float[Array, "b h w c"], rows: int = 8) -> list[Float[A
         dimensions=(2,),
     )
     return [part.sum((0, 1, 2)) for part in partial]
+
+
+def by_image(function: Callable[..., T], *batches: Array) -> T:
+    """`function(*batches)`, or for a large batch its results for each image, stacked.
+
+    What the function unfolds then exists for one image at a time.
+    """
+    count = len(batches[0])
+    # Over several devices, the loop would gather the batch onto each.
+    if count <= _FEW_IMAGES or batches[0].size <= _FEW_ELEMENTS or jax.device_count() > 1:
+        return function(*batches)
+    # A zero that comes with the batches keeps XLA from making room for the results any earlier.
+    zero, batches = jax.lax.optimization_barrier((jnp.zeros((), bool), batches))
+
+    def fill(n: Array, results: T) -> T:
+        parts = function(*(jax.lax.dynamic_slice_in_dim(a, n, 1) for a in batches))
+        return jax.tree.map(lambda whole, part: whole.at[n].set(part[0]), results, parts)
+
+    shapes = jax.eval_shape(function, *(a[:1] for a in batches))
+    empty = jax.tree.map(lambda s: jnp.full((count, *s.shape[1:]), zero, s.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, empty)
 
 
 def _shifts(x: Float[Array, "b h w c"], size: int) -> Sequence[Float[Array, "b h w c"]]:

@@ -69,9 +69,13 @@ def strided_kernel_gradient(
 ) -> Float[Array, "size size c d"]:
     """Of a stride-2 convolution, padded by `(size - 1) // 2`."""
     taps = -(-size // 2)
-    for axis in (ROWS, COLUMNS):
-        x = shift(x, axis, -((size - 1) // 2), 2 * (g.shape[axis] + taps - 1))
-    blocked = kernel_gradient(_to_blocks(x), g, range(taps))
+
+    def of_blocks(x: Array, g: Array) -> Float[Array, "1 taps taps 4*c d"]:
+        for axis in (ROWS, COLUMNS):
+            x = shift(x, axis, -((size - 1) // 2), 2 * (g.shape[axis] + taps - 1))
+        return kernel_gradient(_to_blocks(x), g, range(taps))[None]
+
+    blocked = cpu.by_image(of_blocks, x, g).sum(0)
     kernel = from_blocks(blocked.reshape(1, taps, taps, -1))[0, :size, :size]
     return kernel.reshape(size, size, x.shape[-1], g.shape[-1])
 

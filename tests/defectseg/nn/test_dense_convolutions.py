@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from defectseg.nn import cpu_winograd
+from defectseg.nn import cpu, cpu_winograd
 from defectseg.nn.convolutions import conv, conv_transpose, per_sample_conv
 from defectseg.nn.devices import Devices
 from defectseg.nn.lowering import stock_lowering
@@ -105,6 +105,21 @@ def test_per_sample_conv(lowering, size, h, w, c, d):
     assert_close(actual, (y[:, 0], g_x[:, 0], g_kernels))
 
 
+def test_a_large_batch_goes_image_by_image_in_less_memory(monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 1)
+    x, kernels, g = noise(12, 64, 64, 17), noise(12, 5, 5, 17, 19), noise(12, 64, 64, 19)
+    whole = with_gradients(per_sample_conv).lower(x, kernels, g).compile()
+    monkeypatch.setattr(cpu, "_FEW_ELEMENTS", 0)
+    looped = with_gradients(per_sample_conv).lower(x, kernels, g).compile()
+    assert_close(looped(x, kernels, g), whole(x, kernels, g))
+    before, after = (c.memory_analysis().temp_size_in_bytes for c in (whole, looped))
+    assert after < before / 3
+
+    x, kernel, g = noise(5, 7, 8, 3), noise(5, 5, 3, 4), noise(5, 4, 4, 4)
+    strided = with_gradients(lambda x, kernel: conv(x, kernel, stride=2))
+    assert_close(strided(x, kernel, g), by_definition(x, kernel, g, stride=2))
+
+
 def test_per_sample_conv_computes_in_the_dtype_of_the_images():
     x, kernels, g = noise(2, 32, 8, 17), noise(2, 5, 5, 17, 19), noise(2, 32, 8, 19)
     run = with_gradients(per_sample_conv)
@@ -115,7 +130,8 @@ def test_per_sample_conv_computes_in_the_dtype_of_the_images():
 
 @LOWERINGS
 @pytest.mark.parametrize("h", [6, 32], ids=["unfolded", "winograd"])
-def test_per_sample_conv_needs_no_traffic_between_devices(lowering, h):
+def test_per_sample_conv_needs_no_traffic_between_devices(lowering, h, monkeypatch):
+    monkeypatch.setattr(cpu, "_FEW_ELEMENTS", 0)
     operands = noise(8, h, 8, 17), noise(8, 5, 5, 17, 19), noise(8, h, 8, 19)
     sharded = jax.device_put(operands, Devices(jax.devices()[:4]).by_batch)
     with lowering():
