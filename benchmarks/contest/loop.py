@@ -17,6 +17,8 @@ from input_pipeline.dataset import open_dataset
 _STEPS_PER_EPOCH = 200
 _STEPS_PER_LOG_ROW = 10
 _BARE_TURNS = 4
+# A process's first steps fault their memory in. The loop's first epoch is left out too.
+_WARM_UP_TURNS = 4
 
 
 def loop_row(case: Case, run: Path | None, workdir: Path) -> Row:
@@ -27,6 +29,8 @@ def loop_row(case: Case, run: Path | None, workdir: Path) -> Row:
     data = dataclasses.replace(data, image_size=case.size)
     case = dataclasses.replace(case, classes=len(open_dataset(data).classes))
     bare = ours.train(case, ours.start(case), "auto")
+    for _ in range(_WARM_UP_TURNS):
+        turn(bare)
     turns = [turn(bare) for _ in range(_BARE_TURNS)]
 
     # About ten seconds.
@@ -44,14 +48,14 @@ def loop_row(case: Case, run: Path | None, workdir: Path) -> Row:
         step: case.batch_size / line["train/images_per_second"] for step, line in log.items()
     }
     pause = log[last]["seconds"] - log[2 * epoch]["seconds"] - _STEPS_PER_LOG_ROW * seconds[last]
-    step = statistics.fmean(seconds.values())
+    step = statistics.median(seconds.values())
     return {
         "model": case.config.model.name,
         "task": "loop",
         "batch_size": case.batch_size,
         "size": case.size,
         "data": "the run's" if run else "generated",
-        "bare_ms": statistics.fmean(turns),
+        "bare_ms": statistics.median(turns),
         "steps_ms": 1000 * step,
         "validation_s": pause,
         "steps_per_epoch": _STEPS_PER_EPOCH,
