@@ -134,11 +134,12 @@ class FortressConfig(ModelConfig):
         return Fortress(self, num_classes=num_classes, image_size=image_size, rngs=rngs)
 
     def describe(self, image_size: int) -> dict[str, list[str]]:
-        active = [
-            f"{name} ({site.side}x{site.side}x{site.channels})"
-            for name, site in self.sites(image_size).items()
-            if name not in self.tikan.closed
-        ]
+        padded, active = image_size + -image_size % self.size_multiple, []
+        for name, site in self.sites(image_size).items():
+            # The site's own side is that of the size at which it was decided.
+            side = padded >> (int(name.rpartition("_")[2]) - 1)
+            if name not in self.tikan.closed:
+                active.append(f"{name} ({side}x{side}x{site.channels})")
         return {"Active TiKAN sites": active}
 
     def fixed_at(self, image_size: int) -> "FortressConfig":

@@ -16,6 +16,11 @@ def test_size_is_the_papers():
     assert summary["macs"] == pytest.approx(0.96e9, rel=0.05)
 
 
+def test_sites_decided_at_another_size_are_described_as_they_run():
+    config = FortressConfig(tikan=TiKANConfig(decided_at=256, max_pixels=256))
+    assert config.describe(96) == {"Active TiKAN sites": ["encoder_5 (6x6x512)"]}
+
+
 @pytest.mark.parametrize(
     ("size", "tikan", "sites"),
     [
