@@ -32,16 +32,26 @@ def _f1(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
     return 2 * matrices.diagonal(0, -2, -1) / np.maximum(matrices.sum(-2) + matrices.sum(-1), 1)
 
 
+def _f1_of_the_rest(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
+    """For each class, the F1 of all the others taken as one."""
+    total = matrices.sum((-2, -1))[..., None]
+    true, found = total - matrices.sum(-1), total - matrices.sum(-2)
+    both = true + found - total + matrices.diagonal(0, -2, -1)
+    return 2 * both / np.maximum(true + found, 1)
+
+
 def choose(halves: Float[np.ndarray, "2 thresholds k k"], reach: float) -> tuple[float, ...]:
     """For each defect class, the threshold within `reach` of 0.5 that gives it the best F1.
 
     One or two photos can hold most of a class's pixels, so a threshold must beat 0.5 on each
-    half of the photos.
+    half of the photos. It must also gain more than it costs the other pixels: a class that is not
+    yet learned gets its best F1 by covering the whole photo.
     """
     distance = np.abs(THRESHOLDS - 0.5).round(6)
     tried = [i for i in np.argsort(distance, kind="stable") if distance[i] <= reach]
     by_half, f1 = _f1(halves[:, tried]), _f1(halves[:, tried].sum(0))
-    f1 = np.where((by_half > by_half[:, :1]).all(0), f1, f1[0])
+    net = f1 + _f1_of_the_rest(halves[:, tried].sum(0))
+    f1 = np.where((by_half > by_half[:, :1]).all(0) & (net > net[0]), f1, f1[0])
     nearest = np.argmax(f1 >= f1.max(0) - _WORTHWHILE, axis=0)
     return tuple(THRESHOLDS[tried][nearest[1:]].tolist())
 
