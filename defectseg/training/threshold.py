@@ -28,31 +28,28 @@ def confusions(
     return result
 
 
-def _f1(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
-    return 2 * matrices.diagonal(0, -2, -1) / np.maximum(matrices.sum(-2) + matrices.sum(-1), 1)
+def _merit(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
+    """Each class's F1, plus that of all other pixels taken as one class.
 
-
-def _f1_of_the_rest(matrices: Float[np.ndarray, "*n k k"]) -> Float[np.ndarray, "*n k"]:
-    """For each class, the F1 of all the others taken as one."""
-    total = matrices.sum((-2, -1))[..., None]
-    true, found = total - matrices.sum(-1), total - matrices.sum(-2)
-    both = true + found - total + matrices.diagonal(0, -2, -1)
-    return 2 * both / np.maximum(true + found, 1)
+    By its own F1 alone, a class that is not yet learned does best by covering the whole photo.
+    """
+    hits, total = matrices.diagonal(0, -2, -1), matrices.sum((-2, -1))[..., None]
+    errors = matrices.sum(-2) + matrices.sum(-1) - 2 * hits
+    own, rest = (2 * n / np.maximum(2 * n + errors, 1) for n in (hits, total - hits - errors))
+    return own + rest
 
 
 def choose(halves: Float[np.ndarray, "2 thresholds k k"], reach: float) -> tuple[float, ...]:
-    """For each defect class, the threshold within `reach` of 0.5 that gives it the best F1.
+    """For each defect class, the threshold within `reach` of 0.5 that has the most merit.
 
     One or two photos can hold most of a class's pixels, so a threshold must beat 0.5 on each
-    half of the photos. It must also gain more than it costs the other pixels: a class that is not
-    yet learned gets its best F1 by covering the whole photo.
+    half of the photos.
     """
     distance = np.abs(THRESHOLDS - 0.5).round(6)
     tried = [i for i in np.argsort(distance, kind="stable") if distance[i] <= reach]
-    by_half, f1 = _f1(halves[:, tried]), _f1(halves[:, tried].sum(0))
-    net = f1 + _f1_of_the_rest(halves[:, tried].sum(0))
-    f1 = np.where((by_half > by_half[:, :1]).all(0) & (net > net[0]), f1, f1[0])
-    nearest = np.argmax(f1 >= f1.max(0) - _WORTHWHILE, axis=0)
+    by_half, merit = _merit(halves[:, tried]), _merit(halves[:, tried].sum(0))
+    merit = np.where((by_half > by_half[:, :1]).all(0), merit, merit[0])
+    nearest = np.argmax(merit >= merit.max(0) - _WORTHWHILE, axis=0)
     return tuple(THRESHOLDS[tried][nearest[1:]].tolist())
 
 

@@ -53,10 +53,11 @@ def test_a_gain_on_one_half_of_the_photos_moves_nothing():
 
 
 @pytest.mark.parametrize("k", [2, 3])
-def test_a_class_that_is_not_learned_does_not_flood_the_background(k):
+@pytest.mark.parametrize("level", [0.1, 0.55])
+def test_a_class_that_is_not_learned_does_not_flood_the_background(k, level):
     random = np.random.default_rng(0)
     truth = (random.random((2, 100, 100)) < 0.03).astype(np.uint8)
-    p = random.uniform(0.1, 0.4, truth.shape)  # It knows nothing.
+    p = random.uniform(level, level + 0.3, truth.shape)  # It knows nothing.
     probabilities = np.stack([1 - p, p, 0 * p][:k], -1)
     halves = np.stack([confusions(*pair) for pair in zip(truth, probabilities, strict=True)])
     flagged = confusion_at(halves.sum(0), choose(halves, 0.45))[:, 1].sum()
