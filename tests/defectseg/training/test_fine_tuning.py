@@ -13,7 +13,8 @@ from defectseg.training.fine_tuning import fine_tuning_weights
 def test_other_classes_at_another_size_keep_the_sites_and_the_shared_classes(tiny_run):
     saved, source = read_model(tiny_run.workdir), str(tiny_run.workdir)
     config = defectseg.load_config("fortress_custom", {"init_from": source})
-    assert config.model.describe(256) == saved.network.config.describe(32) != {}
+    assert config.model.sites(256) == saved.network.config.sites(32) != {}
+    assert config.model.describe(256) == {"Active TiKAN sites": ["encoder_2 (128x128x8)"]}
     classes = ("sound", "root", "rust", "crack")
     network = Network(config.model, len(classes), 256)
     weights = fine_tuning_weights(network, classes, Path(source), seed=1)
