@@ -20,6 +20,9 @@ class Site(NamedTuple):
 
     channels: int
     side: int
+    """At the image size that the sites were decided at."""
+    level: int
+    """Halvings from the full size."""
 
 
 @dataclass
@@ -110,13 +113,15 @@ class FortressConfig(ModelConfig):
     def size_multiple(self) -> int:
         return 2 ** (len(self.widths) - 1)
 
+    def _side(self, image_size: int, level: int) -> int:
+        return (image_size + -image_size % self.size_multiple) >> level
+
     def sites(self, image_size: int) -> dict[str, Site]:
         """The sites that meet Eq. 19, named by their place and level, counted from 1."""
         size = self.tikan.decided_at or image_size
-        padded = size + -size % self.size_multiple
         sites: dict[str, Site] = {}
         for level, width in enumerate(self.widths):
-            site, places = Site(width, padded >> level), ["encoder"]
+            site, places = Site(width, self._side(size, level), level), ["encoder"]
             if level < len(self.widths) - 1:
                 places += ["skip", "decoder"] if self.attention.mode == "fusion" else ["decoder"]
             if self.tikan.is_active(site):
@@ -134,11 +139,10 @@ class FortressConfig(ModelConfig):
         return Fortress(self, num_classes=num_classes, image_size=image_size, rngs=rngs)
 
     def describe(self, image_size: int) -> dict[str, list[str]]:
-        padded, active = image_size + -image_size % self.size_multiple, []
+        active = []
         for name, site in self.sites(image_size).items():
-            # The site's own side is that of the size at which it was decided.
-            side = padded >> (int(name.rpartition("_")[2]) - 1)
             if name not in self.tikan.closed:
+                side = self._side(image_size, site.level)
                 active.append(f"{name} ({side}x{side}x{site.channels})")
         return {"Active TiKAN sites": active}
 

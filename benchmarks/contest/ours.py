@@ -66,7 +66,7 @@ def start(case: Case) -> Start:
     if case.task == "train" and isinstance(config := case.config.model, FortressConfig):
         key = jax.random.fold_in(jax.random.key(case.config.seed), 0)
         for site in tikan_sites(network.module(network.select(weights), key)):
-            channels, side = config.sites(case.size)[site.name]
+            channels, side, _ = config.sites(case.size)[site.name]
             ones = np.ones((case.batch_size, side, side, channels), np.float32)
             masks[site.name] = np.asarray(site.tau.layers[-1](ones))
     return Start({name: np.asarray(array) for name, array in weights.items()}, MEAN, STD, masks)
